@@ -3,7 +3,7 @@ local neap = require "neap"
 local calls = require "spec.support.compiled_calls"
 local check = require "spec.support.check"
 local compiled = require "spec.support.compiled"
-local autograd = neap.autograd
+local autograd, optim = neap.autograd, neap.optim
 
 local twins, replayed, same = compiled.twins, compiled.replayed, compiled.same
 local warm, mentions, trainer = calls.warm, calls.mentions, calls.trainer
@@ -94,6 +94,63 @@ describe("compiled functions", function()
       check.values({ 6, 6 }, autograd.grad(y:square():sum(), y)[1])
     end
     replayed(step, 2)
+  end)
+
+  it("return tensors of a freed graph with the gradients that can still pass between them", function()
+    replayed(twins(function(compile)
+      local weight, shift, unused = neap.randn(3):requires_grad_(), neap.randn(2):requires_grad_(), neap.ones(1)
+      local step = compile(function(x)
+        local y = x * weight
+        local first, second = y:narrow(1, 2, 2):sum(), y:tanh():mean()
+        local total = first + second * 2 + shift:sum()
+        weight.grad, shift.grad = nil, nil
+        total:backward()
+        return { total, first, second, y, weight, shift, unused }
+      end)
+      unused:requires_grad_()
+      return function()
+        local tensors, gradients = step(neap.randn(3)), {}
+        for from = 1, 4 do
+          for to = 1, #tensors do
+            local ok, found = pcall(autograd.grad, tensors[from]:sum(), tensors[to], { allow_unused = true })
+            gradients[from .. " to " .. to] = ok and found or assert(found:match "already freed")
+          end
+        end
+        check.values({ 1, 1 }, gradients["1 to 6"][1])
+        check.values({ 0, 1, 1 }, gradients["2 to 4"][1])
+        return gradients
+      end, step
+    end, 7), 3)
+  end)
+
+  it("do not take a length that equals the last result for that result", function()
+    twins(function(compile)
+      local length = neap.tensor(1)
+      local list = setmetatable({ 1, 2, 3 }, { __len = function() return length:item() end })
+      local step = compile(function() return table.unpack(list) end)
+      return function(round)
+        length:fill_(round // 6 + 1)
+        return { step() }
+      end, step
+    end, 14)
+  end)
+
+  it("see what an optimizer writes to a tensor that joins its state later", function()
+    twins(function(compile)
+      local weight, watched = neap.ones(2):requires_grad_(), neap.zeros(2)
+      local opt = optim.SGD({ weight }, { lr = 0.1, momentum = 0.5 })
+      local step = compile(function()
+        opt:zero_grad()
+        weight:square():sum():backward()
+        opt:step()
+        if watched:ne(0):any():item() then return "moved" end
+        return "still"
+      end)
+      return function(round)
+        if round == 8 then opt.state[weight].momentum_buffer = watched end
+        assert.equal(round >= 8 and "moved" or "still", step())
+      end, step
+    end, 10)
   end)
 
   it("return an item only where the script does", function()

@@ -34,6 +34,28 @@ describe("an error in a compiled function", function()
     end, 20), 10)
   end)
 
+  it("from an optimizer reaches a pcall inside the function, and one that has ended is no obstacle", function()
+    for _, is_inside in ipairs { true, false } do
+      local step = twins(function(compile)
+        local weight = neap.ones(2):requires_grad_()
+        local opt = optim.SGD({ weight }, 0.1)
+        local step = compile(function()
+          opt:zero_grad()
+          assert(pcall(weight.backward, weight:square():sum()))
+          if is_inside then return (pcall(opt.step, opt)) end
+          opt:step()
+        end)
+        return function(round)
+          opt.param_groups[1].weight_decay = round == 7 and "much" or 0
+          local succeeded, stepped = pcall(step)
+          assert.equal(round ~= 7, succeeded and stepped ~= false)
+          return succeeded, weight
+        end, step
+      end, 9)
+      if is_inside then mentions(step:report(), "inside a pcall") else replayed(step, 2) end
+    end
+  end)
+
   it("takes back the writes before a check that fails", function()
     replayed(twins(function(compile)
       local net, opt, descend = trainer(nn.Sigmoid())

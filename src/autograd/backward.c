@@ -308,6 +308,7 @@ static bool propagate(pass *self, const neap_task *task) {
   for (int output = 0; output < node->output_count; output++)
     if (grads[output] && !is_tensor(strongest)) strongest = grads[output];
   if (!strongest) return true;
+  if (node->is_released) return neap_fail_released(node);
   if (node->op == &neap_op_custom_function) return propagate_custom(self, task);
   if (is_tensor(strongest) && !node->op->gradient && !node->op->gradients)
     return neap_fail(context, "it has no derivative");

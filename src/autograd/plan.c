@@ -24,8 +24,8 @@ static bool find_tasks(neap_context *context, const neap_backward_request *reque
     if (!add_task(context, plan, request->outputs[i]->edge.node)) return false;
   for (size_t next = 0; next < plan->task_count; next++) {
     neap_node *node = plan->tasks[next].node;
-    // All that a replay leaves of a freed graph. A pass that ends there needs no more.
-    if (node->is_released && node->argument_count == 0 && node->sequence != oldest)
+    // A replay's stand-in for a freed graph, which led only to leaves that have died.
+    if (node->is_released && node->argument_count == 0 && request->input_count == 0)
       return neap_fail_released(node);
     for (int i = 0; i < node->argument_count; i++) {
       neap_node *input = node->slots[i].edge.node;

@@ -51,6 +51,12 @@ static void remember(neap_slot *slot, neap_value value, int64_t *room) {
   }
 }
 
+static void count_node(const neap_node *node) {
+  node->context->live_nodes++;
+  node->context->record_bytes += node->bytes;
+  node->context->sites.entries[node->site].nodes++;
+}
+
 neap_node *neap_node_new(neap_context *context, const neap_op *op, const neap_value *arguments, int count,
                          neap_tensor *const *outputs, int output_count, unsigned saves) {
   size_t integers = 0, slot_count = (size_t)count + (size_t)output_count;
@@ -79,9 +85,7 @@ neap_node *neap_node_new(neap_context *context, const neap_op *op, const neap_va
                       .origin = context->origin,
                       .argument_count = count,
                       .output_count = output_count};
-  context->live_nodes++;
-  context->record_bytes += bytes;
-  context->sites.entries[node->site].nodes++;
+  count_node(node);
 
   int64_t *room = (int64_t *)&node->slots[slot_count];
   for (int i = 0; i < (int)slot_count; i++) {
@@ -97,6 +101,46 @@ neap_node *neap_node_new(neap_context *context, const neap_op *op, const neap_va
     neap_node_retain(node->slots[i].edge.node);
     if (i < NEAP_MAX_ARGUMENTS && saves & NEAP_INPUT(i)) neap_slot_save(&node->slots[i], value.tensor);
   }
+  return node;
+}
+
+static int64_t *room_of(const neap_node *node) {
+  return (int64_t *)&node->slots[node->argument_count + node->output_count];
+}
+
+// The copy's header is set. It gets the node's last `count` slots.
+static void copy_slots(neap_node *copy, const neap_node *node, int count) {
+  const int64_t *old = room_of(node);
+  int64_t *room = room_of(copy);
+  memcpy(room, old, node->bytes - (size_t)((const char *)old - (const char *)node));
+  for (neap_slot *slot = (neap_slot *)room - count; count > 0; slot++, count--) {
+    *slot = ((const neap_slot *)old)[-count];
+    slot->edge.node = NULL, slot->sink = NULL, slot->is_recomputed = false;
+    if (slot->geometry) slot->geometry = room + (slot->geometry - old);
+    if (slot->value.kind == NEAP_VALUE_INTEGERS) slot->value.integers = slot->geometry;
+  }
+}
+
+neap_node *neap_model_of(const neap_node *node, int blank_count) {
+  int count = blank_count < 0 ? node->argument_count : blank_count;
+  size_t bytes = node->bytes + ((size_t)count - (size_t)node->argument_count) * sizeof(neap_slot);
+  neap_node *model = neap_allocate(node->context, bytes);
+  if (!model) return NULL;
+  memset(model, 0, bytes);
+  *model = *node;
+  model->count = 1, model->bytes = bytes, model->argument_count = count;
+  model->attachments = NULL, model->number = 0, model->visits = 0;
+  copy_slots(model, node, node->output_count + (blank_count < 0 ? count : 0));
+  return model;
+}
+
+neap_node *neap_node_from_model(const neap_node *model) {
+  neap_node *node = neap_take_record(model->context, model->bytes);
+  if (!node) return NULL;
+  *node = *model;
+  node->sequence = ++model->context->nodes_made;
+  copy_slots(node, model, model->argument_count + model->output_count);
+  count_node(node);
   return node;
 }
 

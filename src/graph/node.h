@@ -60,6 +60,11 @@ static inline bool neap_is_leaf_node(const neap_node *node) { return node->op ==
 // `saves`.
 neap_node *neap_node_new(neap_context *context, const neap_op *op, const neap_value *arguments, int count,
                          neap_tensor *const *outputs, int output_count, unsigned saves);
+// A model is plain memory that describes a node with no values, edges or attachments. Free it with free. With
+// a `blank_count` that is not negative, that many blank arguments replace the node's own.
+neap_node *neap_model_of(const neap_node *node, int blank_count);
+// A node with one count, for the caller to give edges to older nodes.
+neap_node *neap_node_from_model(const neap_node *model);
 // Saves a tensor's storage, at its current version, in the slot that describes it.
 void neap_slot_save(neap_slot *slot, const neap_tensor *tensor);
 void neap_slot_describe(neap_slot *slot, const neap_array *array);

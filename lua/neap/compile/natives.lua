@@ -17,7 +17,8 @@ end
 local loaded = registry._LOADED
 local base, strings, tables = loaded._G, loaded.string, loaded.table
 
-know_all("passes", base, "assert error getmetatable ipairs pcall rawequal select tonumber type xpcall")
+know_all("passes", base, "assert error getmetatable ipairs rawequal select tonumber type")
+know_all("catches", base, "pcall xpcall")
 know_all("reads", base, "next pairs rawget rawlen rawset")
 know_all("formats", base, "tostring")
 know_all("sets metatable", base, "setmetatable")
@@ -44,11 +45,13 @@ know_all("passes", registry["neap.Guard"], "__close")
 know_all("passes", private, [[add_hook remove_hook record_custom last_write keep segment_start tensor_of hooks_alike
   in_vmap in_jvp with_tangents running_transforms vmap_in vmap_out share_elements
   number_in stand_in adopt without_history tangent_of set_tangent
-  storage_facts innermost_vmap vmaps_of survey_graph open_vmaps call_compiled live checkpoint mark_random
+  storage_facts innermost_vmap vmaps_of survey_graph open_vmaps live checkpoint mark_random
   rewind_random is_generator running_site vouch forbid_replay]])
+know("forwards", private.call_compiled)
 know_all("passes", private.dist, "join joined_rank")
 know_all("passes", private.debug, "getmetatable")
 
-know_all("passes", registry["neap.Module"], "__index __newindex __call __len __pairs")
+know_all("passes", registry["neap.Module"], "__index __newindex __len __pairs")
+know_all("forwards", registry["neap.Module"], "__call")
 know_all("passes", native, "construct contents is_module set_buffer set_hooks")
-know("passes", native.method(print))
+know("forwards", native.method(print))

@@ -8,15 +8,8 @@
 
 enum { STAYS, IS_COPIED, MOVES };
 
-static bool is_stepped(const neap_drafter *self, int32_t slot) {
-  const neap_draft *draft = self->draft;
-  for (size_t i = 0; i < self->replay->guard.storage_count; i++)
-    if (draft->storages[i].serial == self->state->context.queue->slots[slot].serial)
-      return draft->storages[i].is_stepped;
-  return false;
-}
-
-// False if a check needs what the call writes outside itself, or too much to be run twice.
+// False if a check needs what the call writes outside itself, or too much to be run twice. An optimizer may
+// write any floats from outside, since a script can put a tensor into its state at any time.
 static bool choose(const neap_drafter *self, uint8_t *fates, uint8_t *is_needed) {
   enum { MOST_FOR_A_CHECK = 32 };
   const neap_queue *queue = self->state->context.queue;
@@ -36,7 +29,7 @@ static bool choose(const neap_drafter *self, uint8_t *fates, uint8_t *is_needed)
     for (const neap_operand *operand = first; fates[place] && operand < end; operand++) {
       if (operand->slot < 0) continue;
       if (!queue->slots[operand->slot].is_fresh &&
-          (operand->access & NEAP_IS_WRITTEN || is_stepped(self, operand->slot)))
+          (operand->access & NEAP_IS_WRITTEN || neap_is_differentiable((neap_dtype)operand->dtype)))
         return false;
       is_needed[operand->slot] = true;
     }

@@ -157,7 +157,7 @@ static int begin_recording(lua_State *L) {
   if (!self->names && !(self->names = calloc(1, sizeof *self->names))) return luaL_error(L, "out of memory");
   for (size_t i = 0; i < sizeof named_by_c / sizeof *named_by_c; i++)
     neap_add_name(self->names, named_by_c[i], strlen(named_by_c[i]));
-  state->reach->names = self->names;
+  state->reach->names = self->names, state->reach->catchers = 0;
   lua_rawgetp(L, LUA_REGISTRYINDEX, state->reach);
   lua_getiuservalue(L, 1, RAN_SET);
   lua_rawseti(L, -2, NEAP_RAN_SET);
@@ -405,6 +405,9 @@ static int live(lua_State *L) {
   size_t scope = neap_enter(L, state);
   neap_queue *queue = context->queue;
   if (call->is_queued && !was_followed) neap_queue_spoil(queue, false, NULL);
+  if (call->is_queued && queue->recording && state->reach->catchers > 0)
+    neap_queue_spoil(queue, false,
+                     "steps an optimizer inside a pcall; put the pcall around the compiled call");
   if (call->is_queued && !context->failed && neap_queue_flush(queue) && queue->recording) {
     lua_pushvalue(L, 1);
     lua_pushvalue(L, 2);

@@ -4,7 +4,7 @@
 #include <string.h>
 
 static neap_sighting sight(const neap_storage *storage, neap_array layout) {
-  return (neap_sighting){storage->serial, neap_storage_version(storage), layout, false};
+  return (neap_sighting){storage->serial, neap_storage_version(storage), layout};
 }
 
 static void sight_places(neap_draft *draft) {
@@ -15,7 +15,6 @@ static void sight_places(neap_draft *draft) {
     draft->grads[i] = grad ? sight(grad->array.storage, grad->array) : (neap_sighting){0};
     neap_sighting *was = &draft->storages[place->tensor.storage];
     if (!tensor || tensor->array.storage->serial != was->serial) continue;
-    was->is_stepped |= was->version != neap_storage_version(tensor->array.storage);
     was->version = neap_storage_version(tensor->array.storage);
   }
 }
@@ -155,7 +154,7 @@ static void survey_launches(neap_drafter *self, uint32_t index, bool *has_checks
       self->state->context.site = launch->site;
       self->refusal =
           index > 0
-              ? "checks values that an optimizer's step has changed; compile the two parts apart"
+              ? "checks values that an optimizer's step could change; compile the two parts apart"
               : "checks values after it has written over 1 MB from outside; compile the two parts apart";
       continue;
     }

@@ -9,7 +9,6 @@ typedef struct neap_sighting {
   uint64_t serial; // 0 for no .grad
   uint32_t version;
   neap_array layout; // a .grad's; its storage may be gone
-  bool is_stepped;   // a live call has written it
 } neap_sighting;
 
 typedef struct neap_draft {

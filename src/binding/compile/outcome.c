@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "autograd/callbacks.h"
-#include "binding/compile/drafter.h"
+#include "binding/compile/remains.h"
 #include "graph/history.h"
 
 enum { MAX_DEPTH = 20, MAX_RESULTS = 10000 };
@@ -14,7 +14,8 @@ static uint32_t add_made(neap_drafter *self, const neap_tensor *model, int32_t s
       {model->array, .is_parameter = model->is_parameter, .views_parameter = model->views_parameter,
        .is_untracked_view = model->is_untracked_view, .hides_history = model->hides_history},
       (uint32_t)slot,
-      .stage = (uint32_t)self->replay->stages_count};
+      .stage = (uint32_t)self->replay->stages_count,
+      .history = {-1, -1, 0}};
   made.model.array.storage = NULL;
   *NEAP_APPEND(self, made) = made;
   return (uint32_t)self->replay->made_count - 1;
@@ -65,12 +66,12 @@ void neap_describe_effects(neap_drafter *self) {
   }
 }
 
-static bool is_spent(const neap_drafter *self, neap_tensor *tensor, neap_site *released_at) {
+static bool is_spent(const neap_drafter *self, neap_tensor *tensor) {
   neap_node_list list = {0};
   bool ok = neap_list_nodes(&self->state->context, &tensor, 1, self->draft->nodes_made, &list);
   bool has_released = false, has_saved = false;
   for (size_t i = 0; ok && i < list.count; i++) {
-    if (list.nodes[i]->is_released) has_released = true, *released_at = list.nodes[i]->released_at;
+    has_released |= list.nodes[i]->is_released;
     for (int k = 0; k < list.nodes[i]->argument_count + list.nodes[i]->output_count; k++)
       has_saved |= list.nodes[i]->slots[k].storage != NULL;
   }
@@ -95,9 +96,8 @@ static neap_tensor_reference describe_tensor(neap_drafter *self, int seen, neap_
   lua_Integer described = lua_rawgetp(L, seen, tensor) == LUA_TNIL ? -1 : lua_tointeger(L, -1);
   lua_pop(L, 1);
   if (described >= 0) return (neap_tensor_reference){NEAP_MADE, (uint32_t)described};
-  neap_site released_at = NEAP_UNKNOWN_SITE;
   bool has_history = neap_requires_grad(tensor);
-  if (tensor->grad || (has_history && !is_spent(self, tensor, &released_at)))
+  if (tensor->grad || (has_history && !is_spent(self, tensor)))
     self->refusal =
         "returns a tensor whose graph is still to be used; call backward inside, or detach the tensor";
   neap_tensor_reference base =
@@ -107,11 +107,7 @@ static neap_tensor_reference describe_tensor(neap_drafter *self, int seen, neap_
   lua_rawsetp(L, seen, tensor);
   neap_made_tensor *made = &self->replay->made[index];
   made->base = base;
-  if (has_history && !self->refusal) {
-    const neap_node *node = tensor->edge.node;
-    made->op = node->op, made->origin = node->origin, made->site = node->site;
-    made->released_at = released_at;
-  }
+  made->tensor = has_history ? tensor : NULL;
   return (neap_tensor_reference){NEAP_MADE, index};
 }
 
@@ -200,6 +196,7 @@ void neap_describe_results(neap_drafter *self, int count) {
     lua_pop(L, 1);
   }
   lua_pop(L, 1);
+  if (!self->refusal) neap_describe_remains(self);
   if (!recording->has_excused) return;
   self->replay->item =
       (int32_t)add_made(self, &(neap_tensor){.array = recording->excused}, recording->excused_slot);

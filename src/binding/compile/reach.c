@@ -109,6 +109,8 @@ static void add_names(lua_State *L, const neap_reach *reach, lua_Debug *frame, i
 
 static void on_event(lua_State *L, lua_Debug *frame);
 
+static bool forwards(neap_native kind) { return kind == NEAP_FORWARDS || kind == NEAP_CATCHES; }
+
 static void see_call(lua_State *L, neap_state *state, lua_Debug *frame) {
   neap_reach *reach = state->reach;
   lua_getinfo(L, "fr", frame);
@@ -122,7 +124,9 @@ static void see_call(lua_State *L, neap_state *state, lua_Debug *frame) {
   }
   neap_native kind = neap_native_of(L, reach, function);
   const char *fault = kind == NEAP_HAS_EFFECTS ? "which has effects of its own" : NULL;
-  for (int i = 0; !fault && kind != NEAP_PASSES_TABLES && i < frame->ntransfer; i++) {
+  bool passes_tables = kind == NEAP_PASSES_TABLES || forwards(kind);
+  reach->catchers += kind == NEAP_CATCHES;
+  for (int i = 0; !fault && !passes_tables && i < frame->ntransfer; i++) {
     lua_getlocal(L, frame, frame->ftransfer + i);
     fault = see_argument(L, reach, kind, i);
     lua_pop(L, 1);
@@ -135,9 +139,11 @@ static void see_call(lua_State *L, neap_state *state, lua_Debug *frame) {
   lua_sethook(L, on_event, LUA_MASKCALL | LUA_MASKRET | LUA_MASKCOUNT, 1);
 }
 
-static void see_results(lua_State *L, const neap_reach *reach, lua_Debug *frame) {
+static void see_results(lua_State *L, neap_reach *reach, lua_Debug *frame) {
   lua_getinfo(L, "fr", frame);
-  if (lua_iscfunction(L, -1)) add_names(L, reach, frame, frame->ftransfer, 1, frame->ntransfer);
+  if (!lua_iscfunction(L, -1)) return;
+  reach->catchers -= neap_native_of(L, reach, lua_tocfunction(L, -1)) == NEAP_CATCHES;
+  add_names(L, reach, frame, frame->ftransfer, 1, frame->ntransfer);
 }
 
 // An integer that the script goes on to use becomes a check, like one that an op reads.
@@ -165,7 +171,9 @@ uint64_t neap_hash_value(lua_State *L, int index, uint64_t seed) {
 static bool returns_item(lua_State *L, neap_reach *reach, lua_Debug *frame) {
   lua_getinfo(L, "fr", frame);
   lua_CFunction function = lua_tocfunction(L, -1);
-  if (!reach->has_item && !(function && neap_native_of(L, reach, function) == NEAP_READS_ITEM)) return true;
+  neap_native kind = function ? neap_native_of(L, reach, function) : NEAP_FORWARDS;
+  if (!reach->has_item && kind != NEAP_READS_ITEM) return true;
+  if (reach->has_item && !forwards(kind)) return false;
   if (!frame->ntransfer || !lua_getlocal(L, frame, frame->ftransfer + frame->ntransfer - 1)) return false;
   uint64_t last = neap_hash_value(L, -1, 0);
   if (!reach->has_item) reach->has_item = true, reach->item = last;
@@ -226,8 +234,8 @@ bool neap_stop_following(neap_reach *reach) {
 
 // know_native(kind, function) does nothing for a function that is not C's, or is missing.
 static int know_native(lua_State *L) {
-  static const char *const kinds[] = {"passes",   "reads", "formats", "sets metatable",
-                                      "iterates", "item",  NULL};
+  static const char *const kinds[] = {"passes",   "reads",   "formats", "sets metatable", "iterates", "item",
+                                      "forwards", "catches", NULL};
   int kind = NEAP_PASSES_TABLES + luaL_checkoption(L, 1, NULL, kinds);
   if (!lua_iscfunction(L, 2)) return 0;
   neap_push_reach_table(L, neap_upvalue_state(L)->reach, NEAP_NATIVES);

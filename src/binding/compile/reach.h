@@ -13,7 +13,9 @@ typedef enum neap_native {
   NEAP_FORMATS,        // it would show an object's address
   NEAP_SETS_METATABLE, // which may have a finalizer
   NEAP_ITERATES,       // a closure with a state of its own, so it must be made inside the call
-  NEAP_READS_ITEM
+  NEAP_READS_ITEM,
+  NEAP_FORWARDS, // passes tables, and returns what the last function that it calls does
+  NEAP_CATCHES   // likewise, or that one's error
 } neap_native;
 
 // The registry keeps a table under the reach's address, with these in it.
@@ -32,6 +34,7 @@ typedef struct neap_reach {
   bool has_item;      // and returned, so each function must now return it last
   uint64_t item;      // as a hash
   neap_site item_site;
+  int catchers; // the calls of pcall and xpcall that are under way
 } neap_reach;
 
 // Pushes one of the tables.

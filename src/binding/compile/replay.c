@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "binding/compile/remains.h"
 #include "binding/memory/observers.h"
 #include "core/bytes.h"
 #include "graph/history.h"
@@ -18,9 +19,13 @@ void neap_replay_free(neap_replay *replay) {
     neap_storage_release(replay->cells[i].constant);
     free(replay->cells[i].backup);
   }
+  for (size_t i = 0; i < replay->remnants_count; i++) {
+    free(replay->remnants[i].model);
+    free(replay->remnants[i].inputs);
+  }
   neap_free_guard(&replay->guard);
-  void *lists[] = {replay->stages,   replay->cells, replay->made,     replay->effects, replay->results,
-                   replay->returned, replay->draws, replay->storages, replay};
+  void *lists[] = {replay->stages,   replay->cells, replay->made,     replay->effects,  replay->results,
+                   replay->returned, replay->draws, replay->storages, replay->remnants, replay};
   for (size_t i = 0; i < sizeof lists / sizeof *lists; i++) free(lists[i]);
 }
 
@@ -156,30 +161,25 @@ static neap_tensor *find_tensor(neap_context *context, neap_replay *replay, neap
   tensor->hides_history = made->model.hides_history;
   tensor->base = neap_retain(base), tensor->generation = base ? base->generation : 0;
   made->tensor = tensor;
-  if (!made->op) return tensor;
-  context->site = made->site;
-  neap_node *node = neap_node_new(context, made->op, NULL, 0, &tensor, 1, 0);
-  if (!node) return NULL;
-  node->origin = made->origin, node->is_released = true, node->released_at = made->released_at;
-  neap_set_edge(tensor, (neap_edge){node, 0});
-  neap_node_release(node);
-  tensor->requires_grad = true;
+  if (made->history.remnant >= 0)
+    neap_set_edge(tensor, (neap_edge){replay->remnants[made->history.remnant].node, made->history.output});
   return tensor;
 }
 
 // Leaves the returned tensors' handles on the stack.
 static bool make_results(neap_state *state, neap_replay *replay, neap_scalar *item) {
   neap_context *context = &state->context;
-  neap_site site = context->site;
   for (size_t i = 0; i < replay->made_count; i++) replay->made[i].tensor = NULL;
   if (replay->item >= 0 &&
       !neap_item(find_tensor(context, replay, (neap_tensor_reference){NEAP_MADE, (uint32_t)replay->item}),
                  item))
     return false;
-  for (size_t i = 0; i < replay->returned_count; i++) find_tensor(context, replay, replay->returned[i]);
+  neap_make_remains(replay);
+  for (size_t i = 0; i < replay->returned_count && !context->failed; i++)
+    find_tensor(context, replay, replay->returned[i]);
   for (size_t i = 0; i < replay->returned_count && !context->failed; i++)
     neap_hold(context, find_tensor(context, replay, replay->returned[i]));
-  context->site = site;
+  neap_release_remains(replay);
   return !context->failed &&
          (replay->returned_count == 0 || neap_push_results(state, (int)replay->returned_count, false));
 }

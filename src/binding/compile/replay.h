@@ -6,6 +6,7 @@
 
 #include "binding/compile/guard.h"
 #include "capture/queue.h"
+#include "graph/node.h"
 
 // A storage that a stage is given, or that outlives its stage.
 typedef struct neap_cell {
@@ -32,17 +33,27 @@ typedef struct neap_tensor_reference {
   uint32_t index;
 } neap_tensor_reference;
 
+// An edge to an earlier remnant or to a place's leaf, or with both -1, to nothing.
+typedef struct neap_remnant_input {
+  int32_t remnant, place;
+  int output;
+} neap_remnant_input;
+
+// A node of the results' freed graph; see remains.h.
+typedef struct neap_remnant {
+  neap_node *model;
+  neap_remnant_input *inputs;
+  neap_node *node; // counted, while the results are being made
+} neap_remnant;
+
 // A tensor that the call leaves behind.
 typedef struct neap_made_tensor {
   neap_tensor model; // only its layout and its flags
   uint32_t cell;     // while it is being recorded, the queue's slot
   uint32_t stage;
   neap_tensor_reference base;
-  // A result whose graph a backward pass has freed gets one node, which says so.
-  const neap_op *op;
-  neap_origin origin;
-  neap_site site, released_at;
-  neap_tensor *tensor; // while the results are being made
+  neap_remnant_input history;
+  neap_tensor *tensor; // while the results are being made; while they are recorded, if it has history
 } neap_made_tensor;
 
 typedef struct neap_effect {
@@ -100,6 +111,7 @@ typedef struct neap_replay {
   NEAP_LIST(neap_stage_record, stages);
   NEAP_LIST(neap_cell, cells);
   NEAP_LIST(neap_made_tensor, made);
+  NEAP_LIST(neap_remnant, remnants);
   NEAP_LIST(neap_effect, effects);
   NEAP_LIST(neap_result, results);
   NEAP_LIST(neap_tensor_reference, returned);

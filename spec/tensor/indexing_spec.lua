@@ -122,6 +122,36 @@ describe("a refused assignment on the CPU", function()
   end)
 end)
 
+describe("a few values for a large table on the CPU", function()
+  it("need no memory of the table's size", function()
+    local large, index, values = neap.zeros(1000000), neap.tensor { 7, 999999, 7 }, neap.ones(3)
+    neap.memory.collect()
+    neap.memory.reset_peak()
+    local before = neap.memory.stats().live_bytes
+    large:index_add_(1, index, values)
+    assert.is_true(neap.memory.stats().peak_bytes - before < 10000)
+    check.values({ 2, 1, 2 }, large[index])
+  end)
+
+  it("combine as they would in a small one, in rows and in elements, along either axis", function()
+    neap.manual_seed(3)
+    for _, width in ipairs { 1, 5, 40 } do
+      for _, is_shared in ipairs { true, false } do
+        local index = neap.randint(1, 13, { 30, is_shared and 1 or width }):expand(30, width)
+        local values, large = neap.randn(30, width), neap.randn(12 * 64, width)
+        for _, kind in ipairs { "sum", "prod", "amax" } do
+          local expected = large:clone()
+          local small = expected:view(12, 64, width):select(2, 64)
+          small:copy_(small:scatter_reduce(1, index, values, kind))
+          local spread = (index:narrow(2, 1, is_shared and 1 or width) * 64):expand(30, width)
+          assert.is_true(large:scatter_reduce(1, spread, values, kind):equal(expected))
+          assert.is_true(large:t():contiguous():scatter_reduce(2, spread:t(), values:t(), kind):equal(expected:t()))
+        end
+      end
+    end
+  end)
+end)
+
 describe("a freed tensor", function()
   it("raises when it is indexed or assigned to", function()
     local x = neap.zeros(2)

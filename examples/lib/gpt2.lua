@@ -1,5 +1,6 @@
 -- GPT-2, with the layers' names that the transformers library uses.
 local neap = require "neap"
+local language = require "lib.language"
 local pretrained = require "lib.pretrained"
 local nn, F = neap.nn, neap.nn.functional
 
@@ -90,37 +91,10 @@ function GPT2:logits(features) return F.linear(features, self.wte.weight) end
 
 function GPT2:forward(ids, cache) return self:logits(self:features(ids, cache)) end
 
----The mean loss at predicting each token of these passages from those before it.
----@param passages any batch x position
----@return any
-function GPT2:loss(passages)
-  return F.cross_entropy(self(passages[{ {}, { 1, -2 } }]):flatten(1, 2), passages[{ {}, { 2, -1 } }]:flatten())
-end
+-- This cache grows as it is used.
+function GPT2.new_cache() return {} end
 
-local function draw(logits, temperature, top_k)
-  if temperature == 0 then return logits:argmax():item() end
-  local best, ids = logits:topk(math.min(top_k, #logits))
-  -- The largest becomes 0, so that a tiny temperature cannot overflow.
-  local chances = ((best - best[1]):to "float64" / temperature):softmax(1)
-  return ids[neap.multinomial(chances, 1)]:item()
-end
-
----An iterator over the ids that follow a prompt. The cache lets each one cost a pass over one position.
----@param prompt integer[]
----@param count integer
----@param temperature number 0 takes the likeliest token
----@param top_k integer how many of the likeliest may be drawn
----@return fun(): integer?
-function GPT2:generate(prompt, count, temperature, top_k)
-  local cache, unseen = {}, prompt
-  return function()
-    if count == 0 then return nil end
-    local _ <close> = neap.no_grad()
-    local features = self:features(neap.tensor({ unseen }, { device = self.wte.weight.device }), cache)
-    unseen, count = { draw(self:logits(features[{ 1, -1 }]), temperature, top_k) }, count - 1
-    return unseen[1]
-  end
-end
+GPT2.loss, GPT2.generate = language.loss, language.generate
 
 local function read_config(folder)
   folder:insist("activation_function", "gelu_new")
@@ -153,7 +127,7 @@ function gpt2.open(path) return pretrained.open(path, SOURCE, "model_type", "gpt
 ---@return any model
 function gpt2.read_model(folder, path)
   local config, state = read_config(folder), {}
-  path = path or folder:file "model.safetensors"
+  path = path or folder:weights_file()
   -- Files differ in a prefix, and in whether they keep the causal masks and the shared weight's second name.
   for name, tensor in pairs(pretrained.read_weights(path)) do
     local is_spare = name:find "%.attn%.bias$" or name:find "%.masked_bias$" or name == "lm_head.weight"

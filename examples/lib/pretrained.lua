@@ -6,6 +6,7 @@ local pretrained = {}
 ---@class examples.Source where a model comes from
 ---@field repository string
 ---@field files string[] those that the model needs
+---@field extras? string[] those that it reads if they are there
 
 ---@class examples.Folder
 ---@field path string
@@ -29,7 +30,8 @@ local function describe(value)
 end
 
 local function download_command(source)
-  return ("hf download %s %s --local-dir DIR"):format(source.repository, table.concat(source.files, " "))
+  local names = table.concat(source.files, " ") .. (source.extras and " " .. table.concat(source.extras, " ") or "")
+  return ("hf download %s %s --local-dir DIR"):format(source.repository, names)
 end
 
 ---Opens a folder whose config.json has this value at this key, and which has all of the source's files.
@@ -49,7 +51,7 @@ function pretrained.open(path, source, key, kind)
 
   local folder = setmetatable({ path = path }, Folder)
   local function require_file(name)
-    local is_there, cause = find(folder:file(name))
+    local is_there, cause = find(name == "model.safetensors" and folder:weights_file() or folder:file(name))
     if is_there then return end
     if name == "model.safetensors" and find(folder:file "pytorch_model.bin") then
       refuse("'%s' has pytorch_model.bin, which is a Python pickle, and no model.safetensors", path)
@@ -70,6 +72,16 @@ end
 ---@param name string
 ---@return string path
 function Folder:file(name) return self.path:gsub("/+$", "") .. "/" .. name end
+
+---@param name string
+---@return boolean
+function Folder:has(name) return (find(self:file(name))) end
+
+---@return string path of the weights, or of the index of their shards
+function Folder:weights_file()
+  local is_sharded = not self:has "model.safetensors" and self:has "model.safetensors.index.json"
+  return self:file(is_sharded and "model.safetensors.index.json" or "model.safetensors")
+end
 
 ---@param name string a JSON file
 ---@return table<string, any>

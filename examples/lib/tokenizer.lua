@@ -1,28 +1,20 @@
--- GPT-2's tokenizer: text is cut into words, and each word's bytes are merged pair by pair, in a learned order.
--- Ids count from 1, so each is the file's plus 1.
+-- A byte-level BPE tokenizer, as GPT-2 and Llama 3 have: text is cut into words, and each word's bytes are merged pair
+-- by pair, in a learned order. Ids count from 1, so each is the file's plus 1.
+local words = require "lib.words"
 
--- Lua's patterns know nothing of Unicode's letters and digits.
 local has_regex, regex = pcall(require, "rex_pcre2")
 
 ---@class examples.Tokenizer
----@field end_of_text integer the id that separates documents
 ---@field ids table<string, integer> by a token's bytes
 ---@field tokens table<integer, string>
 ---@field ranks table<integer, integer> the order of the merges, by `pair`
+---@field takes_whole_words boolean whether a word that is a token needs no merges
 ---@field added table<string, integer> tokens that are found in the text as they stand
----@field added_pattern any
----@field word_pattern any
+---@field added_patterns any[] which find them, each in what the one before has left
+---@field cut fun(text: string, take: fun(word: string))
+---@field start integer[] what goes before a document
 local Tokenizer = {}
 Tokenizer.__index = Tokenizer
-
-local END_OF_TEXT = "<|endoftext|>"
-
--- A word is a contraction's ending, or a run of letters, digits or other signs with the space before it, or a run of
--- spaces less the one that the next word takes. PCRE2's own \s differs from Unicode's white space.
-local WORD = ([[(*UTF)'(?:[stmd]|re|ve|ll)| ?\p{L}+| ?\p{N}+| ?[^SPACE\p{L}\p{N}]+|[SPACE]+(?![^SPACE])|[SPACE]+]])
-  :gsub("SPACE", [[\t-\r\x{85}\p{Z}]])
--- Without this flag, PCRE2 checks all the remaining text again for each word.
-local NO_UTF_CHECK = 0x40000000
 
 -- The file spells each byte as a visible character: itself if it is one in Latin-1, or else the next from 256 up.
 local BYTE_OF_CHARACTER = {}
@@ -33,7 +25,15 @@ for byte = 0, 255 do
   if not is_visible then spare = spare + 1 end
 end
 
-local function bytes_of(spelling) return (spelling:gsub(utf8.charpattern, BYTE_OF_CHARACTER)) end
+-- Nothing, if a character stands for no byte.
+local function bytes_of(spelling)
+  local is_bytes = true
+  local bytes = tostring(spelling):gsub(utf8.charpattern, function(character)
+    is_bytes = is_bytes and BYTE_OF_CHARACTER[character] ~= nil
+    return BYTE_OF_CHARACTER[character]
+  end)
+  return is_bytes and bytes or nil
+end
 
 local function pair(left, right) return left << 32 | right end
 
@@ -59,15 +59,19 @@ end
 -- Merges the neighbours of the lowest rank, leftmost first, until none has a rank. The heap keeps a long word, such
 -- as a page of Chinese, from taking quadratic time.
 function Tokenizer:merge(word)
+  if self.takes_whole_words and self.ids[word] then return { self.ids[word] } end
   local ids, before, after, queue = {}, {}, {}, {}
-  for i = 1, #word do ids[i], before[i], after[i] = self.ids[word:sub(i, i)], i - 1, i + 1 end
+  -- A byte without a token is left out, as the reference does. SmolLM2 has none for six control characters.
+  for i = 1, #word do ids[#ids + 1] = self.ids[word:sub(i, i)] end
+  local count = #ids
+  for i = 1, count do before[i], after[i] = i - 1, i + 1 end
   local function rank_at(i) return ids[i] and ids[after[i]] and self.ranks[pair(ids[i], ids[after[i]])] end
   local function offer(i)
     local rank = rank_at(i)
     if rank then push(queue, pair(rank, i)) end
   end
 
-  for i = 1, #word do offer(i) end
+  for i = 1, count do offer(i) end
   while #queue > 0 do
     local entry = pop(queue)
     local rank, left = entry >> 32, entry & 0xFFFFFFFF
@@ -80,29 +84,37 @@ function Tokenizer:merge(word)
     end
   end
   local merged = {}
-  for i = 1, #word do merged[#merged + 1] = ids[i] or nil end
+  for i = 1, count do merged[#merged + 1] = ids[i] or nil end
   return merged
-end
-
----@param text string in UTF-8
----@return fun(): string?
-function Tokenizer:words(text)
-  assert(utf8.len(text), "the text must be UTF-8")
-  return regex.gmatch(text, self.word_pattern, nil, NO_UTF_CHECK)
 end
 
 ---@param text string in UTF-8
 ---@return integer[]
 function Tokenizer:encode(text)
+  local is_valid, bad = utf8.len(text)
+  if not is_valid then error(("the text is not UTF-8, at byte %d"):format(bad), 2) end
   local ids, known = {}, {}
-  for passage, added in regex.split(text, self.added_pattern) do
-    for word in self:words(passage) do
-      known[word] = known[word] or self:merge(word)
-      table.move(known[word], 1, #known[word], #ids + 1, ids)
-    end
-    ids[#ids + 1] = self.added[added]
+  local function take(word)
+    known[word] = known[word] or self:merge(word)
+    table.move(known[word], 1, #known[word], #ids + 1, ids)
   end
+  local function scan(passage, step)
+    if step > #self.added_patterns then return self.cut(passage, take) end
+    for plain, added in regex.split(passage, self.added_patterns[step]) do
+      scan(plain, step + 1)
+      ids[#ids + 1] = self.added[added]
+    end
+  end
+  scan(text, 1)
   return ids
+end
+
+---Encodes a text, after the tokens with which the model expects a document to start.
+---@param text string in UTF-8
+---@return integer[]
+function Tokenizer:encode_document(text)
+  local ids = self:encode(text)
+  return table.move(ids, 1, #ids, #self.start + 1, { table.unpack(self.start) })
 end
 
 ---@param ids integer[]
@@ -113,11 +125,71 @@ function Tokenizer:decode(ids)
   return table.concat(parts)
 end
 
-local function is_byte_level(file)
-  local model, cutter = file.model, file.pre_tokenizer
-  return type(model) == "table" and type(model.vocab) == "table" and type(model.merges) == "table"
-    and type(file.added_tokens) == "table" and not file.normalizer
-    and type(cutter) == "table" and cutter.type == "ByteLevel" and not cutter.add_prefix_space
+local function kind_of(part) return type(part) == "table" and tostring(part.type) or tostring(part) end
+
+local function list_of(value) return type(value) == "table" and value or {} end
+
+local function read_model(self, model, check, to_id)
+  check(type(model) == "table", "it has no model")
+  check(model.type == nil or model.type == "BPE", "the model %s is not implemented", kind_of(model))
+  for _, name in ipairs { "dropout", "byte_fallback", "continuing_subword_prefix", "end_of_word_suffix" } do
+    check(not model[name] or model[name] == "" or model[name] == 0, "the model's %s is not implemented", name)
+  end
+  check(type(model.vocab) == "table" and type(model.merges) == "table", "its model needs a vocab and merges")
+  self.takes_whole_words = model.ignore_merges == true
+  for spelling, file_id in pairs(model.vocab) do
+    local id, bytes = to_id(file_id), bytes_of(spelling)
+    self.tokens[id] = bytes or tostring(spelling)
+    if bytes then self.ids[bytes] = id end
+  end
+  for byte = 0, model.unk_token and 255 or -1 do
+    check(self.ids[string.char(byte)], "it has no token for the byte %d, and unk_token is not implemented", byte)
+  end
+  for rank, merge in ipairs(model.merges) do
+    if type(merge) ~= "table" then merge = { tostring(merge):match "^([^ ]+) ([^ ]+)$" } end -- the older form
+    local left, right = bytes_of(merge[1]), bytes_of(merge[2])
+    check(self.ids[left] and self.ids[right] and self.ids[left .. right], "merge %d is not of known tokens", rank)
+    self.ranks[pair(self.ids[left], self.ids[right])] = rank
+  end
+end
+
+-- The reference finds the tokens that are marked as normalized after the others, even with no normalizer.
+local function read_added(self, tokens, check, to_id)
+  local rounds = { {}, {} }
+  for i, token in ipairs(list_of(tokens)) do
+    check(type(token) == "table" and type(token.content) == "string" and token.content ~= "",
+      "added token %d has no content", i)
+    for _, name in ipairs { "lstrip", "rstrip", "single_word" } do
+      check(not token[name], "the %s of the added token %s is not implemented", name, token.content)
+    end
+    local id = to_id(token.id)
+    self.added[token.content] = id
+    -- Merges join the vocabulary's own bytes.
+    self.tokens[id] = self.tokens[id] or token.content
+    table.insert(rounds[token.normalized and 2 or 1], token.content)
+  end
+  for _, contents in ipairs(rounds) do
+    table.sort(contents, function(a, b) return #a > #b end) -- the longest match wins
+    for i, content in ipairs(contents) do contents[i] = content:gsub("%p", "\\%0") end
+    if contents[1] then table.insert(self.added_patterns, regex.new(table.concat(contents, "|"))) end
+  end
+end
+
+local function read_start(self, step, check, to_id)
+  local kind = kind_of(step)
+  if kind == "Sequence" then
+    for _, inner in ipairs(list_of(step.processors)) do read_start(self, inner, check, to_id) end
+  elseif kind == "TemplateProcessing" then
+    local pieces = list_of(step.single)
+    check(list_of(pieces[#pieces]).Sequence, "a post_processor that adds tokens after the text is not implemented")
+    for i = 1, #pieces - 1 do
+      local special = list_of(step.special_tokens)[list_of(list_of(pieces[i]).SpecialToken).id]
+      check(special, "its post_processor names an unknown token")
+      for _, id in ipairs(list_of(list_of(special).ids)) do table.insert(self.start, to_id(id)) end
+    end
+  else
+    check(step == nil or kind == "ByteLevel", "the post_processor %s is not implemented", kind)
+  end
 end
 
 ---Reads a folder's tokenizer.json.
@@ -129,36 +201,21 @@ function Tokenizer.read(folder, vocabulary_size)
   local function check(holds, format, ...)
     if not holds then error(folder:file "tokenizer.json" .. ": " .. format:format(...), 0) end
   end
-  local file = folder:read_object "tokenizer.json"
-  check(is_byte_level(file), "it is not a byte-level BPE tokenizer like GPT-2's")
-  local self = setmetatable({ ids = {}, tokens = {}, ranks = {}, added = {} }, Tokenizer)
-
-  local function add(ids, bytes, id)
+  local function to_id(id)
     check(math.type(id) == "integer", "its ids must be whole numbers, without quotes")
     check(id >= 0 and id < vocabulary_size, "it has the id %d, and the model has %d tokens", id, vocabulary_size)
-    ids[bytes], self.tokens[id + 1] = id + 1, bytes
+    return id + 1
   end
-  for spelling, id in pairs(file.model.vocab) do add(self.ids, bytes_of(tostring(spelling)), id) end
-  for byte = 0, 255 do check(self.ids[string.char(byte)], "it has no token for the byte %d", byte) end
-
-  for rank, merge in ipairs(file.model.merges) do
-    if type(merge) ~= "table" then merge = { tostring(merge):match "^([^ ]+) ([^ ]+)$" } end -- the older form
-    local left, right = bytes_of(tostring(merge[1])), bytes_of(tostring(merge[2]))
-    check(self.ids[left] and self.ids[right] and self.ids[left .. right], "merge %d is not of known tokens", rank)
-    self.ranks[pair(self.ids[left], self.ids[right])] = rank
-  end
-
-  local literals = {}
-  for i, token in ipairs(file.added_tokens) do
-    check(type(token) == "table" and type(token.content) == "string" and token.content ~= ""
-      and not (token.lstrip or token.rstrip or token.single_word), "added token %d is not plain text", i)
-    add(self.added, token.content, token.id)
-    literals[i] = token.content:gsub("%p", "\\%0")
-  end
-  self.end_of_text = self.added[END_OF_TEXT]
-  check(self.end_of_text, "it has no token %s", END_OF_TEXT)
-  table.sort(literals, function(a, b) return #a > #b end) -- the longest match wins
-  self.added_pattern, self.word_pattern = regex.new(table.concat(literals, "|")), regex.new(WORD)
+  local file = folder:read_object "tokenizer.json"
+  local self = setmetatable({ ids = {}, tokens = {}, ranks = {}, added = {}, added_patterns = {}, start = {} },
+    Tokenizer)
+  check(not file.normalizer, "the normalizer %s is not implemented", kind_of(file.normalizer))
+  self.cut = words.cutter(file.pre_tokenizer, check)
+  check(not file.decoder or kind_of(file.decoder) == "ByteLevel", "the decoder %s is not implemented",
+    kind_of(file.decoder))
+  read_model(self, file.model, check, to_id)
+  read_added(self, file.added_tokens, check, to_id)
+  read_start(self, file.post_processor, check, to_id)
   return self
 end
 

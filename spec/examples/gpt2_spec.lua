@@ -39,7 +39,9 @@ describe("GPT-2's tokenizer", function()
       "he|'d|'ve| IT|'|S| '|tis| it|’|s", "  | a| | b|\n|\n|c|\t| d|  ", " naïve|½2|×| 漢字|。👍'|s| e|\u{301}",
       "a|\u{3000}|\u{A0}|b| \u{180E}| |\u{85}|c|\0\28",
     } do
-      assert.equal(cut, table.concat(list_of(tokenizer:words((cut:gsub("|", "")))), "|"))
+      local words = {}
+      tokenizer.cut(cut:gsub("|", ""), function(word) words[#words + 1] = word end)
+      assert.equal(cut, table.concat(words, "|"))
     end
   end)
 
@@ -77,12 +79,10 @@ describe("GPT-2's tokenizer", function()
 
   it("refuses another kind, and one that is not the model's", function()
     for cause, edit in pairs {
-      ["not a byte-level BPE"] = { "ByteLevel", "Metaspace" },
+      ["the pre_tokenizer Metaspace is not implemented"] = { "ByteLevel", "Metaspace" },
       ["the id 269, and the model has 269 tokens"] = { '"id": 268', '"id": 269' },
       ["ids must be whole numbers, without quotes"] = { '"id": 268', '"id": "268"' },
-      ["no token for the byte 65"] = { "\\u0041", "AA" },
       ["merge 2 is not of known tokens"] = { '"h e"', '"h x"' },
-      ["no token <|endoftext|>"] = { "endoftext", "end" },
     } do
       write("tokenizer.json", (tiny.tokenizer_json():gsub(edit[1], edit[2])))
       assert.error_matches(read_tokenizer, cause, 1, true)
@@ -175,6 +175,8 @@ describe("examples/gpt2.lua", function()
     fails "it needs --model DIR. To get the model, run:\n  hf download distilbert/distilgpt2 config.json"
     fails("cannot open the folder 'distilbert/distilgpt2': No such file", "--model=distilbert/distilgpt2")
     fails("is a file, and the model is the folder", "--model", folder .. "/model.safetensors")
+    write("tokenizer.json", (tiny.tokenizer_json():gsub("endoftext", "end")))
+    fails("has no token <|endoftext|>", "--model", folder)
     write("model.safetensors", "version https://git-lfs.github.com/spec/v1\n")
     fails("Git LFS pointer", "--model", folder)
     os.remove(folder .. "/tokenizer.json")

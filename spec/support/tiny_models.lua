@@ -114,4 +114,38 @@ function tiny.write_gpt2(folder)
   neap.save(tiny.gpt2_weights(), folder .. "/model.safetensors")
 end
 
+-- It has each variation: grouped heads, a head_dim of its own, biases, and rates in all three of Llama 3's bands.
+tiny.LLAMA_CONFIG = [[{
+  "model_type": "llama", "hidden_act": "silu", "hidden_size": 16, "intermediate_size": 24, "num_hidden_layers": 2,
+  "num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 6, "max_position_embeddings": 160, "vocab_size": 269,
+  "rms_norm_eps": 0.001, "attention_bias": true, "mlp_bias": true, "tie_word_embeddings": true, "eos_token_id": 268,
+  "rope_theta": 50.0, "rope_scaling": { "rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0,
+    "high_freq_factor": 4.0, "original_max_position_embeddings": 48 }
+}]]
+
+function tiny.llama_weights()
+  local weights = {}
+  local add = maker(weights)
+  add("model.embed_tokens.weight", { 269, 16 }, 0, 0.5)
+  for _, layer in ipairs { "model.layers.0.", "model.layers.1." } do
+    for name, shape in pairs {
+      ["self_attn.q"] = { 24, 16 }, ["self_attn.k"] = { 12, 16 }, ["self_attn.v"] = { 12, 16 },
+      ["self_attn.o"] = { 16, 24 }, ["mlp.gate"] = { 24, 16 }, ["mlp.up"] = { 24, 16 }, ["mlp.down"] = { 16, 24 },
+    } do
+      add(layer .. name .. "_proj.weight", shape, 0, 0.5)
+      add(layer .. name .. "_proj.bias", { shape[1] }, 0, 0.2)
+    end
+    add(layer .. "input_layernorm.weight", { 16 }, 1, 0.5)
+    add(layer .. "post_attention_layernorm.weight", { 16 }, 1, 0.5)
+  end
+  add("model.norm.weight", { 16 }, 1, 0.5)
+  return weights
+end
+
+function tiny.write_llama(folder)
+  tiny.write(folder .. "/config.json", tiny.LLAMA_CONFIG)
+  tiny.write(folder .. "/tokenizer.json", tiny.tokenizer_json())
+  neap.save(tiny.llama_weights(), folder .. "/model.safetensors")
+end
+
 return tiny

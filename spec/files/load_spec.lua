@@ -168,7 +168,7 @@ describe("a .npy file", function()
   it("is refused by its cause", function()
     refuses_each("npy", {
       { npy("|O", "1,", "\x80\4."), "pickled Python objects" },
-      { npy("<U2", "", "abcdefgh"), "'<U2' (text)" },
+      { npy("<U2", "", "abcdefgh"), "its text is not Unicode" },
       { npy("<c32", "", "abcdefgh"), "no dtype that holds '<c32'" },
       { files.npy_with_header("{'descr': [('a', '<f4')]}", ""), "structured" },
       { files.npy_with_header("{'descr': '|u1', 'shape': ()}", "a"), "not a dict of" },
@@ -200,13 +200,46 @@ describe("a .npz file", function()
 
   it("is refused by its cause", function()
     refuses_each("npz", {
-      { zip { { "a.npy", array }, { "b.npy", npy("|O", "", ".") } }, "'b'", "pickled" },
+      { zip { { "a.npy", array }, { "b.npy", npy("<U2", "", "a") } }, "'b'", "truncated" },
+      { zip { { "a.npy", npy("<U9999999999", "4000000, 4000000", "") } }, "'a'", "truncated" },
       { zip { { "a.npy", array }, { "notes.txt", "" } }, "'notes.txt', which is not a .npy file" },
       { zip { { "a.npy", array }, { "a.npy", array } }, "'a.npy' twice" },
       { zip { { "a.npy", array, method = 12 } }, "a method that NumPy does not write" },
       { zip { { "a.npy", array, method = 8, size = 1 << 31 } }, "more bytes than the archive can hold" },
       { zip { { "a.npy", array:sub(1, -2) } }, "'a'", "truncated" },
     })
+  end)
+
+  it("gives text as strings, in nested lists", function()
+    local loaded = load("npz", zip {
+      { "a.npy", array }, { "one.npy", npy(">U2", "", pack(">I4", { 0x65E5, 0 })) },
+      { "names.npy", npy("<U2", "3,", pack("<I4", { 0xE9, 0x1F600, 0, 97, 0, 0 })), method = 8 },
+      { "bytes.npy", npy("|S2", "2, 2", "a\0\xFFc\0\0d\0", true) },
+      { "blank.npy", npy("<U0", "2,", "") }, { "none.npy", npy("<U3", "2, 0", "") },
+    })
+    loaded.a = loaded.a:tolist()
+    assert.same({
+      a = { 1, 256 }, one = "日", names = { "é😀", "\0a", "" }, bytes = { { "a", "" }, { "\xFFc", "d" } },
+      blank = { "", "" }, none = { {}, {} },
+    }, loaded)
+    assert.same({ "ab", "c" }, load("npy", npy("|S2", "2,", "abc\0")))
+  end)
+
+  it("keeps its numbers beside arrays that cannot be read, which it names, and which raise when used", function()
+    local stderr, warning = io.stderr, nil
+    finally(function() rawset(io, "stderr", stderr) end)
+    rawset(io, "stderr", { write = function(_, ...) warning = table.concat { ... } end })
+    for cause, bytes in pairs {
+      pickled = npy("|O", "", "."), times = npy("<M8[ns]", "", "12345678"), Unicode = npy("<U1", "", "abcd"),
+      structured = files.npy_with_header("{'descr': [('a', '<f4')]}", ""),
+      ["2^24 strings"] = npy("<U0", "1000000, 1000000", ""), ["past the limit"] = npy("|S1", "1000000000, 0", ""),
+    } do
+      local loaded = load("npz", zip { { "\u{9B}b.npy", bytes }, { "a.npy", array } })
+      check.values({ 1, 256 }, loaded.a)
+      assert.is_nil(loaded.c)
+      assert.truthy(warning:find([[file.npz loads without '\xC2\x9Bb']], 1, true) and warning:find(cause, 1, true))
+      check.raises(function() return loaded["\u{9B}b"] end, "file.npz", cause)
+    end
   end)
 
   it("is refused if its data fails the checksum", function()

@@ -9,6 +9,7 @@
 static inline int fuzz_tensor_file(const char *extension, const uint8_t *data, size_t size) {
   static const char script[] =
       "local path = ...\n"
+      "io.stderr = { write = function() end } -- for the warnings of unreadable arrays\n"
       "local is_loaded, result = pcall(neap.load, path)\n"
       "if not is_loaded then\n"
       "  local named, cause = result:match 'cannot read (%S+): (.*)'\n"

@@ -21,6 +21,11 @@ typedef struct neap_npy_header {
 } neap_npy_header;
 
 bool neap_make_npy_header(neap_context *context, const neap_stored *stored, neap_npy_header *header);
-// Describes the array in `stored`, and checks that it fills the source's `size` bytes.
+// Describes the array in `stored`, and checks that it fills the source's `size` bytes; or sets it aside.
 bool neap_read_npy_header(neap_context *context, const neap_source *source, int64_t size,
                           neap_stored *stored);
+// What follows the header: a tensor or text, unless the array is set aside, before or by this call.
+bool neap_read_npy_data(neap_context *context, const neap_source *source, neap_contents *contents,
+                        neap_stored *stored);
+bool neap_read_npy_text(neap_context *context, const neap_source *source, neap_contents *contents,
+                        neap_stored *stored);

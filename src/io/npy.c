@@ -31,24 +31,39 @@ static bool take_string(const char **cursor, word *string) {
 static const char *describe_kind(char kind) {
   switch (kind) {
   case 'O': return " (pickled Python objects, which can run code)";
-  case 'S':
-  case 'U': return " (text)";
   case 'm':
   case 'M': return " (times)";
   default: return "";
   }
 }
 
+static bool take_text_dtype(const char *name, neap_stored *stored) {
+  size_t digits = name[0] == 'S' || name[0] == 'U' ? strspn(name + 1, "0123456789") : 0;
+  if (digits == 0 || digits > 10 || name[1 + digits]) return false;
+  stored->text.is_utf32 = name[0] == 'U';
+  stored->text.width = strtoull(name + 1, NULL, 10) * (stored->text.is_utf32 ? 4 : 1);
+  return true;
+}
+
+// False also for an array that is set aside, whose header is read no further.
 static bool take_dtype(neap_context *context, const char **cursor, neap_stored *stored) {
   word dtype;
-  if (take(cursor, "["))
-    return neap_fail(context, "it is a structured array; save its fields as arrays of their own");
+  if (take(cursor, "[")) {
+    neap_set_aside(context, stored, "it is a structured array; save its fields as arrays of their own");
+    return false;
+  }
   if (!take_string(cursor, &dtype)) return false;
   const char *name = dtype.text + strspn(dtype.text, "<>|=");
   stored->is_big_endian = dtype.text[0] == '>';
   for (stored->encoding = neap_encodings; stored->encoding->size; stored->encoding++)
     if (stored->encoding->numpy_name && strcmp(stored->encoding->numpy_name, name) == 0) return true;
-  return neap_fail(context, "neap has no dtype that holds '%s'%s", dtype.text, describe_kind(name[0]));
+  stored->encoding = NULL;
+  if (take_text_dtype(name, stored)) return true;
+  char problem[160];
+  snprintf(problem, sizeof problem, "neap has no dtype that holds '%s'%s", dtype.text,
+           describe_kind(name[0]));
+  neap_set_aside(context, stored, problem);
+  return false;
 }
 
 static bool take_shape(const char **cursor, neap_array *layout) {
@@ -89,7 +104,8 @@ static bool describe(neap_context *context, const char *text, neap_stored *store
   neap_array *layout = &stored->layout;
   bool is_fortran = false;
   if (!take_dict(context, text, stored, &is_fortran))
-    return neap_fail(context, "its header is not a dict of descr, fortran_order and shape");
+    return stored->problem ||
+           neap_fail(context, "its header is not a dict of descr, fortran_order and shape");
   if (!neap_check_shape(context, layout->ndim, layout->shape)) return false;
   neap_set_contiguous(layout);
   for (int64_t axis = 0, stride = 1; is_fortran && axis < layout->ndim; axis++) {
@@ -124,11 +140,21 @@ bool neap_read_npy_header(neap_context *context, const neap_source *source, int6
   if (!read_next(context, source, size, &stored->start, text, length)) return false;
   text[length] = '\0';
   if (!describe(context, text, stored)) return false;
-  int64_t needed = neap_stored_bytes(stored), present = size - stored->start;
+  if (stored->problem) return true;
+  int64_t needed, present = size - stored->start;
+  size_t item_size = stored->encoding ? stored->encoding->size : stored->text.width;
+  if (__builtin_mul_overflow(neap_numel(&stored->layout), item_size, &needed)) needed = INT64_MAX;
   return needed == present ||
          neap_fail(context, "it %s: shape %s needs %" PRId64 " bytes, and it has %" PRId64,
                    needed > present ? "is truncated" : "goes on after its array",
                    neap_format_shape(&stored->layout).text, needed, present);
+}
+
+bool neap_read_npy_data(neap_context *context, const neap_source *source, neap_contents *contents,
+                        neap_stored *stored) {
+  if (stored->problem) return true;
+  return stored->encoding ? neap_read_stored(contents->device, source, stored)
+                          : neap_read_npy_text(context, source, contents, stored);
 }
 
 bool neap_read_npy(neap_context *context, FILE *file, int64_t size, void *data) {
@@ -136,7 +162,8 @@ bool neap_read_npy(neap_context *context, FILE *file, int64_t size, void *data) 
   neap_source source = {.descriptor = fileno(file)};
   neap_stored *stored = neap_add_stored(context, contents, "", 0);
   return stored && neap_read_npy_header(context, &source, size, stored) &&
-         neap_approve_contents(context, contents) && neap_read_stored(contents->device, &source, stored);
+         neap_approve_contents(context, contents) && neap_read_npy_data(context, &source, contents, stored) &&
+         (!stored->problem || neap_fail(context, "%s", stored->problem));
 }
 
 bool neap_make_npy_header(neap_context *context, const neap_stored *stored, neap_npy_header *header) {

@@ -30,16 +30,16 @@ static const char *read_member(void *member, void *bytes, size_t count) {
   return zip.zip_fread(member, bytes, 1) < 0 ? zip.zip_file_strerror(member) : "it is truncated";
 }
 
-// Reads the header, and with a device the data too.
+// Reads the header, and the data too if there are contents to load it into.
 static bool read_array(neap_context *context, zip_t *archive, const zip_stat_t *entry, neap_stored *stored,
-                       neap_device *device) {
+                       neap_contents *loading) {
   zip_file_t *member = zip.zip_fopen_index(archive, entry->index, 0);
   neap_source source = {.stream = member, .read_stream = read_member};
   char extra;
   if (!member) neap_fail(context, "%s", zip.zip_strerror(archive));
   if (!member || !neap_read_npy_header(context, &source, (int64_t)entry->size, stored)) {
     neap_blame_stored(context, stored);
-  } else if (device && neap_read_stored(device, &source, stored)) {
+  } else if (loading && neap_read_npy_data(context, &source, loading, stored) && !stored->problem) {
     zip_int64_t got = zip.zip_fread(member, &extra, 1); // reaching the end compares the checksum
     if (got != 0)
       neap_fail(context, "'%.200s' is damaged: %s", stored->name,
@@ -83,7 +83,7 @@ static bool read_members(neap_context *context, zip_t *archive, uint64_t room, n
     if (is_clutter(entry.name)) continue;
     neap_stored *stored =
         device ? &contents->items[item++] : add_member(context, archive, &entry, &room, contents);
-    if (!stored || !read_array(context, archive, &entry, stored, device)) return false;
+    if (!stored || !read_array(context, archive, &entry, stored, device ? contents : NULL)) return false;
   }
   return true;
 }

@@ -77,7 +77,11 @@ neap_stored *neap_add_stored(neap_context *context, neap_contents *contents, con
 }
 
 void neap_free_contents(neap_contents *contents) {
-  for (size_t i = 0; i < contents->count; i++) free(contents->items[i].name);
+  for (size_t i = 0; i < contents->count; i++) {
+    free(contents->items[i].name);
+    free(contents->items[i].text.bytes);
+    free(contents->items[i].problem);
+  }
   free(contents->items);
   json_decref(contents->tree);
 }
@@ -87,12 +91,19 @@ bool neap_blame_stored(neap_context *context, const neap_stored *stored) {
   return false;
 }
 
+bool neap_set_aside(neap_context *context, neap_stored *stored, const char *problem) {
+  free(stored->problem);
+  stored->problem = strdup(problem);
+  return stored->problem || neap_fail_out_of_memory(context);
+}
+
 bool neap_approve_contents(neap_context *context, neap_contents *contents) {
   const neap_device *device = contents->device;
   double needed = 0, room = (double)(device->limit == SIZE_MAX ? device->capacity : device->limit);
   for (size_t i = 0; i < contents->count; i++)
-    needed += (double)neap_numel(&contents->items[i].layout) *
-              (double)neap_dtype_size(contents->items[i].encoding->dtype);
+    if (contents->items[i].encoding)
+      needed += (double)neap_numel(&contents->items[i].layout) *
+                (double)neap_dtype_size(contents->items[i].encoding->dtype);
   if (needed > room)
     return neap_fail(context, "its tensors need %s, and the memory limit on %s is %s",
                      neap_format_bytes(needed).text, device->name, neap_format_bytes(room).text);

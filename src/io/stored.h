@@ -25,18 +25,27 @@ typedef struct neap_stored {
   neap_array layout;   // to save, an array that the scope holds; to load, a shape and dense strides
   int64_t start;       // of its bytes in the file
   neap_tensor *tensor; // once loaded; the scope holds it
+  // Two kinds of NumPy's arrays have no encoding, and give no tensor: text, and those that cannot be read.
+  struct {
+    size_t width; // of an item, in bytes
+    bool is_utf32;
+    char *bytes; // once loaded, items that are padded with zeros, with UTF-8 in place of UTF-32
+  } text;
+  char *problem;
 } neap_stored;
 
 static inline int64_t neap_stored_bytes(const neap_stored *stored) {
   return neap_numel(&stored->layout) * (int64_t)stored->encoding->size;
 }
 
-// What one file holds. It owns the items, their names and the tree.
+// What one file holds. It owns the items, their strings and the tree.
 typedef struct neap_contents {
   neap_stored *items;
   size_t count, capacity;
   json_t *tree;        // a checkpoint's structure (see docs/internals/formats.md), or NULL in a plain file
   neap_device *device; // where to load
+  double text_entries; // read so far
+  size_t text_bytes;
   // If given, this may refuse a file once its headers are read, before any tensor is allocated.
   bool (*approve)(neap_context *context, struct neap_contents *contents);
 } neap_contents;
@@ -46,6 +55,8 @@ neap_stored *neap_add_stored(neap_context *context, neap_contents *contents, con
 void neap_free_contents(neap_contents *contents);
 // Puts the item's name, if it has one, in front of the pending error, and returns false.
 bool neap_blame_stored(neap_context *context, const neap_stored *stored);
+// Notes why the item cannot be read. False if memory runs out.
+bool neap_set_aside(neap_context *context, neap_stored *stored, const char *problem);
 // For a reader to call between the headers and the data. It refuses more than the device can hold.
 bool neap_approve_contents(neap_context *context, neap_contents *contents);
 

@@ -2,6 +2,7 @@
 local arguments = require "neap.arguments"
 local core = require "neap.core"
 local native = require "neap.nn.native"
+local saved_names = require "neap.nn.saved_names"
 local tree = require "neap.nn.tree"
 
 local fail, internal = arguments.fail, core.internal
@@ -339,12 +340,15 @@ function Module:load_state_dict(state, ...)
   local strict = parse_load(...).strict
   local targets, names = saved_tensors(self, "load_state_dict")
   local missing, unexpected, problems, first_names, traits = {}, {}, {}, {}, buffer_traits(self)
+  local is_given = {} -- a tied tensor needs only one of its names
+  state = saved_names.translate(state, targets)
+  for name, target in pairs(targets) do is_given[target] = is_given[target] or state[name] ~= nil end
   local _ <close> = core.no_grad()
   for _, name in ipairs(names) do
     local source, target = state[name], targets[name]
     local shape, first_name = target.shape, first_names[target]
     if source == nil then
-      local is_needed = traits[target] ~= "optional"
+      local is_needed = not is_given[target] and traits[target] ~= "optional"
       if is_needed then missing[#missing + 1] = name end
       if is_needed and strict then problems[#problems + 1] = ("'%s' is missing"):format(name) end
     elseif not core.is_tensor(source) then
@@ -366,7 +370,10 @@ function Module:load_state_dict(state, ...)
   for _, name in ipairs(strict and unexpected or {}) do
     problems[#problems + 1] = ("'%s' is unexpected"):format(name)
   end
-  if #problems > 0 then fail("load_state_dict: cannot load %s: %s", self.__name, summarise(problems)) end
+  if #problems > 0 then
+    fail("load_state_dict: cannot load %s: %s%s", self.__name, summarise(problems),
+      saved_names.explain(state, missing, unexpected))
+  end
 
   for _, name in ipairs(names) do
     if first_names[targets[name]] == name then targets[name]:copy_(state[name]) end

@@ -45,7 +45,13 @@ static char *respell_wide_integers(char *out, const char *in, const char *end) {
   return out;
 }
 
-static bool parse_json(neap_context *context, FILE *file, int64_t size, void *result) {
+typedef struct document {
+  bool is_exact; // refuses a repeated key, and keeps nulls
+  json_t *root;
+} document;
+
+static bool parse_json(neap_context *context, FILE *file, int64_t size, void *data) {
+  document *result = data;
   if (size > MAX_JSON_MIB << 20) return neap_fail(context, "it is past the limit of %d MiB", MAX_JSON_MIB);
   size_t growth = (size_t)size / 8 + 2; // 2 bytes for an integer of at least 19
   char *buffer = neap_allocate(context, growth + (size_t)size + 1);
@@ -56,12 +62,13 @@ static bool parse_json(neap_context *context, FILE *file, int64_t size, void *re
   if (strncmp(text, "\xEF\xBB\xBF", 3) == 0) text += 3;
   end = respell_wide_integers(buffer, text, end);
   json_error_t error = {0};
-  json_t *value = context->failed
-                      ? NULL
-                      : json_loadb(buffer, (size_t)(end - buffer), JSON_DECODE_ANY | JSON_ALLOW_NUL, &error);
+  size_t flags = JSON_DECODE_ANY | JSON_ALLOW_NUL | (result->is_exact ? JSON_REJECT_DUPLICATES : 0);
+  json_t *value = context->failed ? NULL : json_loadb(buffer, (size_t)(end - buffer), flags, &error);
   free(buffer);
-  *(json_t **)result = value;
+  result->root = value;
   if (value) return true;
+  if (json_error_code(&error) == json_error_duplicate_key)
+    return neap_fail(context, "line %d has a %s", error.line, error.text);
   if (json_error_code(&error) == json_error_stack_overflow)
     return neap_fail(context, "it is past the limit of %d levels of nesting", JSON_PARSER_MAX_DEPTH);
   return neap_fail(context, "it is not JSON in UTF-8: line %d, column %d: %s", error.line, error.column,
@@ -102,21 +109,29 @@ void neap_push_json(lua_State *L, json_t *value, bool is_exact) {
 }
 
 static int push_document(lua_State *L) {
-  neap_push_json(L, lua_touserdata(L, 1), false);
+  const document *parsed = lua_touserdata(L, 1);
+  neap_push_json(L, parsed->root, parsed->is_exact);
   return 1;
 }
 
-static int read_json(lua_State *L) {
+static int read_document(lua_State *L, const char *caller, bool is_exact) {
   neap_state *state = neap_upvalue_state(L);
   const char *path = luaL_checkstring(L, 1);
   size_t scope = neap_enter(L, state);
-  json_t *document = NULL;
-  if (neap_read_file(&state->context, path, parse_json, &document))
-    neap_protected(state, push_document, document);
-  json_decref(document);
-  return neap_leave(L, state, scope, "read_json", 1);
+  document parsed = {is_exact, NULL};
+  if (neap_read_file(&state->context, path, parse_json, &parsed))
+    neap_protected(state, push_document, &parsed);
+  json_decref(parsed.root);
+  return neap_leave(L, state, scope, caller, 1);
 }
+
+static int read_json(lua_State *L) { return read_document(L, "read_json", false); }
+
+// For the index of a sharded checkpoint.
+static int read_exact_json(lua_State *L) { return read_document(L, "load", true); }
 
 void neap_open_json(lua_State *L, neap_state *state) {
   neap_add_functions(L, state, NEAP_INTERNAL_TABLE, NULL, NEAP_FUNCTIONS({"read_json", read_json}));
+  neap_add_functions(L, state, NEAP_PRIVATE_TABLE, NULL,
+                     NEAP_FUNCTIONS({"read_exact_json", read_exact_json}));
 }

@@ -72,16 +72,40 @@ typedef struct loading {
   int plan_reference;
 } loading;
 
-// By name: each tensor, or true while there is none.
+// A string, or nested lists of them.
+static void push_text(lua_State *L, const neap_stored *stored, int axis, int64_t offset) {
+  luaL_checkstack(L, 2, NULL);
+  if (axis == stored->layout.ndim) {
+    size_t length = stored->text.width;
+    const char *item = stored->text.bytes + (size_t)offset * length;
+    while (length > 0 && item[length - 1] == '\0') length--;
+    lua_pushlstring(L, item, length);
+    return;
+  }
+  lua_createtable(L, (int)stored->layout.shape[axis], 0);
+  for (int64_t i = 0; i < stored->layout.shape[axis]; i++) {
+    push_text(L, stored, axis + 1, offset + i * stored->layout.strides[axis]);
+    lua_rawseti(L, -2, i + 1);
+  }
+}
+
+// By name: each tensor or text, or true while there is none. What was set aside is { problem = why }.
 static int push_tensors(lua_State *L) {
   const loading *job = lua_touserdata(L, 1);
   lua_createtable(L, 0, (int)job->contents.count);
   for (size_t i = 0; i < job->contents.count; i++) {
     const neap_stored *stored = &job->contents.items[i];
-    if (stored->tensor)
+    if (stored->tensor) {
       neap_push_handle(L, job->state)->tensor = neap_retain(stored->tensor);
-    else
+    } else if (stored->problem) {
+      lua_createtable(L, 0, 1);
+      lua_pushstring(L, stored->problem);
+      lua_setfield(L, -2, "problem");
+    } else if (stored->text.bytes) {
+      push_text(L, stored, 0, 0);
+    } else {
       lua_pushboolean(L, true);
+    }
     lua_setfield(L, -2, stored->name);
   }
   return 1;

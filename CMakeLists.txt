@@ -69,8 +69,9 @@ pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
 target_link_libraries(neap_engine PUBLIC PkgConfig::JANSSON)
 pkg_check_modules(ZIP REQUIRED libzip)
 neap_find_soname(ZIP zip ${ZIP_LIBRARY_DIRS})
-neap_loads(src/io/npz.c ZIP)
-set_source_files_properties(src/io/npz.c PROPERTIES INCLUDE_DIRECTORIES "${ZIP_INCLUDE_DIRS}")
+neap_loads(src/io/archive.c ZIP)
+set_source_files_properties(src/io/archive.c src/io/npz.c src/io/torch_file.c
+  PROPERTIES INCLUDE_DIRECTORIES "${ZIP_INCLUDE_DIRS}")
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/api/*.c src/binding/*.c)
 file(GLOB_RECURSE lua_sources CONFIGURE_DEPENDS lua/neap/*.lua lua/meta/native.lua)

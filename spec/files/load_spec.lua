@@ -263,16 +263,13 @@ describe("load", function()
     local pointer = "version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 5\n"
     for _, extension in ipairs { "pt", "pth", "bin", "safetensors", "npz" } do
       refuses_each(extension, {
-        { zip { { "model/data.pkl", "\x80\2." } }, "torch.save", "safetensors.torch.save_file" },
-        { zip { { "model/data/0", "" } }, "torch.save" },
-        { "\x80\2\x8A\10", "torch.save" },
         { pointer, "Git LFS pointer", "git lfs pull" },
         { "<!DOCTYPE html><html>", "web page" },
       })
     end
     refuses("bin", single("U8", 1, "a"), "looks like a .safetensors file")
     refuses("npy", zip { { "a.npy", "" } }, "looks like a .npz file")
-    refuses("gguf", "GGUF", "must end in .safetensors, .npy or .npz")
+    refuses("gguf", "GGUF", "must end in .safetensors, .npy, .npz or .pt")
   end)
 
   it("checks its arguments", function()

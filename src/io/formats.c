@@ -2,8 +2,6 @@
 
 #include <string.h>
 
-#define EXTENSIONS "the name must end in .safetensors, .npy or .npz"
-
 typedef struct format {
   const char *extension;
   neap_file_reader *read;
@@ -12,13 +10,26 @@ typedef struct format {
 
 static const format safetensors = {"safetensors", neap_read_safetensors, neap_write_safetensors},
                     npy = {"npy", neap_read_npy, neap_write_npy},
-                    npz = {"npz", neap_read_npz, neap_write_npz};
+                    npz = {"npz", neap_read_npz, neap_write_npz}, torch = {"pt", neap_read_torch, NULL};
 
 static const format *format_named(const char *path) {
-  const char *dot = strrchr(path, '.'), *extension = dot ? dot + 1 : "";
-  const format *const formats[] = {&safetensors, &npy, &npz, NULL}, *const *found = formats;
-  while (*found && strcasecmp(extension, (*found)->extension) != 0) found++;
-  return *found;
+  static const struct {
+    const char *ending;
+    const format *named;
+  } endings[] = {{".safetensors", &safetensors},
+                 {".npy", &npy},
+                 {".npz", &npz},
+                 {".pt", &torch},
+                 {".pth", &torch},
+                 {".bin", &torch},
+                 {".ckpt", &torch},
+                 {".pt.tar", &torch},
+                 {".pth.tar", &torch}};
+  for (size_t i = 0, length = strlen(path); i < sizeof endings / sizeof *endings; i++) {
+    size_t tail = strlen(endings[i].ending);
+    if (length >= tail && strcasecmp(path + length - tail, endings[i].ending) == 0) return endings[i].named;
+  }
+  return NULL;
 }
 
 const char *neap_format_of(const char *path) {
@@ -34,22 +45,24 @@ static bool holds(const char *bytes, size_t count, const char *text) {
   return memmem(bytes, count, text, strlen(text)) != NULL;
 }
 
-// PyTorch's files are a bare pickle, or an archive that starts with one or, from TorchScript, with a storage.
-static bool is_pickle(const char *start, size_t count) {
-  if (starts_with(start, "PK\3\4")) return holds(start, count, "/data.pkl") || holds(start, count, "/data/0");
-  return start[0] == '\x80' && start[1] >= 2 && start[1] <= 5;
-}
+enum { TAR_SIGNATURE_AT = 257 };
 
 // What the first bytes suggest: a format, NULL for no idea, or an error for what people mistake for weights.
 static const format *recognise(neap_context *context, const char *start, size_t count) {
   if (starts_with(start, "\x93NUMPY")) return &npy;
   if (start[7] == 0 && start[8] == '{') return &safetensors;
-  if (starts_with(start, "PK\3\4") && holds(start, count, ".npy")) return &npz;
-  if (is_pickle(start, count))
-    return neap_fail(
-        context, "it is a pickle, as torch.save writes, and loading one can run code. Use the model's "
-                 ".safetensors file, or make one in Python: "
-                 "safetensors.torch.save_file(torch.load(path, weights_only=True), \"model.safetensors\")");
+  // PyTorch's files are a bare pickle, or an archive that starts with one or, from TorchScript, with a
+  // storage.
+  bool is_zip = starts_with(start, "PK\3\4");
+  if (is_zip && holds(start, count, "/data.pkl") && !holds(start, count, "/data.pkl.npy")) return &torch;
+  if (is_zip && holds(start, count, ".npy")) return &npz;
+  if (is_zip ? holds(start, count, "/data/0") : start[0] == '\x80' && start[1] >= 2 && start[1] <= 5)
+    return &torch;
+  if (starts_with(start, "\x1F\x8B\x08")) return neap_fail(context, "it is compressed with gzip; unpack it");
+  if (starts_with(start + TAR_SIGNATURE_AT, "ustar"))
+    return neap_fail(context, "it is a tar archive. Unpack it; or if it is in PyTorch's first format and you "
+                              "trust it, convert it in "
+                              "Python: torch.save(torch.load(path, 'cpu', weights_only=False), 'plain.pt')");
   if (starts_with(start, "version https://git-lfs"))
     return neap_fail(context,
                      "it is a Git LFS pointer, not the file itself. Run `git lfs pull` in its repository");
@@ -71,10 +84,12 @@ static bool read_contents(neap_context *context, FILE *file, int64_t size, void 
   if (!neap_read_bytes(context, &(neap_source){.descriptor = fileno(file)}, 0, start, count)) return false;
   const format *found = recognise(context, start, count);
   if (context->failed) return false;
-  if (found && found != wanted->named)
+  // torch.save takes any name, and people give it many.
+  const format *named = !wanted->named && found == &torch ? found : wanted->named;
+  if (found && found != named)
     return neap_fail(context, "it looks like a .%s file; give it that extension", found->extension);
-  if (!wanted->named) return neap_fail(context, EXTENSIONS);
-  return wanted->named->read(context, file, size, wanted->contents);
+  if (!named) return neap_fail(context, "the name must end in .safetensors, .npy, .npz or .pt");
+  return named->read(context, file, size, wanted->contents);
 }
 
 bool neap_load_contents(neap_context *context, const char *path, neap_contents *contents) {
@@ -83,6 +98,13 @@ bool neap_load_contents(neap_context *context, const char *path, neap_contents *
 
 bool neap_save_contents(neap_context *context, const char *path, const neap_contents *contents) {
   const format *named = format_named(path);
-  if (!named) return neap_fail(context, "cannot write %.1000s: " EXTENSIONS, path);
+  if (!named)
+    return neap_fail(context, "cannot write %.1000s: the name must end in .safetensors, .npy or .npz", path);
+  if (!named->write)
+    return neap_fail(
+        context,
+        "cannot write %.1000s: neap only reads PyTorch's format. Use .safetensors, whose tensors "
+        "Python reads with safetensors.torch.load_file",
+        path);
   return neap_replace_file(context, path, named->write, contents);
 }

@@ -37,7 +37,7 @@ static const char *describe_kind(char kind) {
   }
 }
 
-static bool take_text_dtype(const char *name, neap_stored *stored) {
+bool neap_take_npy_text_dtype(const char *name, neap_stored *stored) {
   size_t digits = name[0] == 'S' || name[0] == 'U' ? strspn(name + 1, "0123456789") : 0;
   if (digits == 0 || digits > 10 || name[1 + digits]) return false;
   stored->text.is_utf32 = name[0] == 'U';
@@ -58,7 +58,7 @@ static bool take_dtype(neap_context *context, const char **cursor, neap_stored *
   for (stored->encoding = neap_encodings; stored->encoding->size; stored->encoding++)
     if (stored->encoding->numpy_name && strcmp(stored->encoding->numpy_name, name) == 0) return true;
   stored->encoding = NULL;
-  if (take_text_dtype(name, stored)) return true;
+  if (neap_take_npy_text_dtype(name, stored)) return true;
   char problem[160];
   snprintf(problem, sizeof problem, "neap has no dtype that holds '%s'%s", dtype.text,
            describe_kind(name[0]));
@@ -107,11 +107,7 @@ static bool describe(neap_context *context, const char *text, neap_stored *store
     return stored->problem ||
            neap_fail(context, "its header is not a dict of descr, fortran_order and shape");
   if (!neap_check_shape(context, layout->ndim, layout->shape)) return false;
-  neap_set_contiguous(layout);
-  for (int64_t axis = 0, stride = 1; is_fortran && axis < layout->ndim; axis++) {
-    layout->strides[axis] = stride;
-    if (layout->shape[axis] > 1) stride *= layout->shape[axis];
-  }
+  neap_set_stored_order(layout, is_fortran);
   return true;
 }
 

@@ -102,7 +102,8 @@ static bool read_entry(neap_context *context, json_t *entry, neap_stored *stored
                      "data_offsets", &start, &end) != 0)
     return neap_fail(context, "it needs a dtype, a shape and two data_offsets: %s", error.text);
   const neap_encoding *encoding = neap_encodings;
-  while (encoding->size && strcmp(encoding->safetensors_name, dtype) != 0) encoding++;
+  while (encoding->size && (!encoding->safetensors_name || strcmp(encoding->safetensors_name, dtype) != 0))
+    encoding++;
   if (!encoding->size) return neap_fail(context, "neap has no dtype that holds %.40s", dtype);
   stored->encoding = encoding;
   stored->start = start;

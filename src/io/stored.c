@@ -9,6 +9,7 @@
 #include "core/convert.h"
 #include "core/integers.h"
 #include "core/threads.h"
+#include "io/pickle.h"
 
 enum { PIECE_BYTES = 2 << 20 }; // one huge page
 
@@ -31,12 +32,25 @@ static uint16_t widen_e4m3(unsigned bits) {
                                neap_float16_to_float((uint16_t)((bits & 0x80U) << 8 | (bits & 0x7fU) << 7)));
 }
 
+// The kinds with no infinity, whose only NaN has the bits of -0.
+static uint16_t widen_fnuz(unsigned bits, int fraction_bits) {
+  int exponent = (int)(bits & 0x7fU) >> fraction_bits, bias = 64 >> fraction_bits;
+  unsigned digits = (bits & ((1U << fraction_bits) - 1)) | (unsigned)(exponent > 0) << fraction_bits;
+  float size = ldexpf((float)digits, (exponent ? exponent : 1) - bias - fraction_bits);
+  return neap_float_to_float16(bits == 0x80 ? NAN : bits > 0x80 ? -size : size);
+}
+
 DECODER(decode_bool, uint8_t, uint8_t, value != 0)
 DECODER(decode_uint16, uint16_t, int32_t, value)
 DECODER(decode_uint32, uint32_t, int64_t, value)
 DECODER(decode_e4m3, uint8_t, uint16_t, widen_e4m3(value))
 DECODER(decode_e5m2, uint8_t, uint16_t, value << 8)
+DECODER(decode_e4m3_fnuz, uint8_t, uint16_t, widen_fnuz(value, 3))
+DECODER(decode_e5m2_fnuz, uint8_t, uint16_t, widen_fnuz(value, 2))
+DECODER(decode_halves, uint16_t, float, neap_float16_to_float(value))
 DECODER(decode_e8m0, uint8_t, float, value == 0xff ? NAN : ldexpf(1, value - 127))
+
+static bool decode_complex32(void *values, size_t count) { return decode_halves(values, 2 * count); }
 
 static bool decode_uint64(void *values, size_t count) {
   int64_t all_bits = 0;
@@ -45,26 +59,37 @@ static bool decode_uint64(void *values, size_t count) {
 }
 
 const neap_encoding neap_encodings[] = {
-    [NEAP_BOOL] = {"BOOL", "b1", 1, NEAP_BOOL, decode_bool},
-    [NEAP_UINT8] = {"U8", "u1", 1, NEAP_UINT8, NULL},
-    [NEAP_INT8] = {"I8", "i1", 1, NEAP_INT8, NULL},
-    [NEAP_INT16] = {"I16", "i2", 2, NEAP_INT16, NULL},
-    [NEAP_INT32] = {"I32", "i4", 4, NEAP_INT32, NULL},
-    [NEAP_INT64] = {"I64", "i8", 8, NEAP_INT64, NULL},
-    [NEAP_FLOAT16] = {"F16", "f2", 2, NEAP_FLOAT16, NULL},
-    [NEAP_BFLOAT16] = {"BF16", NULL, 2, NEAP_BFLOAT16, NULL},
-    [NEAP_FLOAT32] = {"F32", "f4", 4, NEAP_FLOAT32, NULL},
-    [NEAP_FLOAT64] = {"F64", "f8", 8, NEAP_FLOAT64, NULL},
-    [NEAP_COMPLEX64] = {"C64", "c8", 8, NEAP_COMPLEX64, NULL},
-    [NEAP_COMPLEX128] = {"C128", "c16", 16, NEAP_COMPLEX128, NULL},
-    {"U16", "u2", 2, NEAP_INT32, decode_uint16},
-    {"U32", "u4", 4, NEAP_INT64, decode_uint32},
-    {"U64", "u8", 8, NEAP_INT64, decode_uint64},
-    {"F8_E4M3", NULL, 1, NEAP_FLOAT16, decode_e4m3},
-    {"F8_E5M2", NULL, 1, NEAP_FLOAT16, decode_e5m2},
-    {"F8_E8M0", NULL, 1, NEAP_FLOAT32, decode_e8m0},
+    [NEAP_BOOL] = {"bool", "BOOL", "b1", 1, NEAP_BOOL, decode_bool},
+    [NEAP_UINT8] = {"uint8", "U8", "u1", 1, NEAP_UINT8, NULL},
+    [NEAP_INT8] = {"int8", "I8", "i1", 1, NEAP_INT8, NULL},
+    [NEAP_INT16] = {"int16", "I16", "i2", 2, NEAP_INT16, NULL},
+    [NEAP_INT32] = {"int32", "I32", "i4", 4, NEAP_INT32, NULL},
+    [NEAP_INT64] = {"int64", "I64", "i8", 8, NEAP_INT64, NULL},
+    [NEAP_FLOAT16] = {"float16", "F16", "f2", 2, NEAP_FLOAT16, NULL},
+    [NEAP_BFLOAT16] = {"bfloat16", "BF16", NULL, 2, NEAP_BFLOAT16, NULL},
+    [NEAP_FLOAT32] = {"float32", "F32", "f4", 4, NEAP_FLOAT32, NULL},
+    [NEAP_FLOAT64] = {"float64", "F64", "f8", 8, NEAP_FLOAT64, NULL},
+    [NEAP_COMPLEX64] = {"complex64", "C64", "c8", 8, NEAP_COMPLEX64, NULL},
+    [NEAP_COMPLEX128] = {"complex128", "C128", "c16", 16, NEAP_COMPLEX128, NULL},
+    {"uint16", "U16", "u2", 2, NEAP_INT32, decode_uint16},
+    {"uint32", "U32", "u4", 4, NEAP_INT64, decode_uint32},
+    {"uint64", "U64", "u8", 8, NEAP_INT64, decode_uint64},
+    {"float8_e4m3fn", "F8_E4M3", NULL, 1, NEAP_FLOAT16, decode_e4m3},
+    {"float8_e5m2", "F8_E5M2", NULL, 1, NEAP_FLOAT16, decode_e5m2},
+    {"float8_e8m0fnu", "F8_E8M0", NULL, 1, NEAP_FLOAT32, decode_e8m0},
+    {"float8_e4m3fnuz", "F8_E4M3FNUZ", NULL, 1, NEAP_FLOAT16, decode_e4m3_fnuz},
+    {"float8_e5m2fnuz", "F8_E5M2FNUZ", NULL, 1, NEAP_FLOAT16, decode_e5m2_fnuz},
+    {"complex32", NULL, NULL, 4, NEAP_COMPLEX64, decode_complex32},
     {0},
 };
+
+void neap_set_stored_order(neap_array *layout, bool is_fortran) {
+  neap_set_contiguous(layout);
+  for (int64_t axis = 0, stride = 1; is_fortran && axis < layout->ndim; axis++) {
+    layout->strides[axis] = stride;
+    if (layout->shape[axis] > 1) stride *= layout->shape[axis];
+  }
+}
 
 neap_stored *neap_add_stored(neap_context *context, neap_contents *contents, const char *name,
                              size_t length) {
@@ -84,6 +109,7 @@ void neap_free_contents(neap_contents *contents) {
   }
   free(contents->items);
   json_decref(contents->tree);
+  neap_free_pickle(contents->pickle);
 }
 
 bool neap_blame_stored(neap_context *context, const neap_stored *stored) {
@@ -108,6 +134,16 @@ bool neap_approve_contents(neap_context *context, neap_contents *contents) {
     return neap_fail(context, "its tensors need %s, and the memory limit on %s is %s",
                      neap_format_bytes(needed).text, device->name, neap_format_bytes(room).text);
   return !contents->approve || contents->approve(context, contents);
+}
+
+static const char *read_memory(void *cursor, void *bytes, size_t count) {
+  memcpy(bytes, *(const char **)cursor, count);
+  *(const char **)cursor += count;
+  return NULL;
+}
+
+neap_source neap_memory_source(const char **cursor) {
+  return (neap_source){.stream = cursor, .read_stream = read_memory};
 }
 
 // Files are read and not mapped, because a mapped file that is later cut short kills the process.

@@ -7,7 +7,7 @@
 #include "graph/tensor.h"
 
 typedef struct neap_encoding {
-  const char *safetensors_name, *numpy_name; // the second is NULL where NumPy has no such type
+  const char *torch_name, *safetensors_name, *numpy_name; // the last two are NULL where there is no such type
   size_t size;
   neap_dtype dtype; // holds its values exactly
   // Turns `count` stored values at the start of `values` into the dtype. False if one does not fit. NULL
@@ -38,13 +38,17 @@ static inline int64_t neap_stored_bytes(const neap_stored *stored) {
   return neap_numel(&stored->layout) * (int64_t)stored->encoding->size;
 }
 
-// What one file holds. It owns the items, their strings and the tree.
+// Sets dense strides, with the last axis innermost or, in Fortran's order, the first.
+void neap_set_stored_order(neap_array *layout, bool is_fortran);
+
+// What one file holds. It owns the items, their strings, the tree and the pickle.
 typedef struct neap_contents {
   neap_stored *items;
   size_t count, capacity;
-  json_t *tree;        // a checkpoint's structure (see docs/internals/formats.md), or NULL in a plain file
-  neap_device *device; // where to load
-  double text_entries; // read so far
+  json_t *tree; // a checkpoint's structure (see docs/internals/formats.md), or NULL in a plain file
+  struct neap_pickle *pickle; // likewise for a file of torch.save's, whose items are flat and have no names
+  neap_device *device;        // where to load
+  double text_entries;        // read so far
   size_t text_bytes;
   // If given, this may refuse a file once its headers are read, before any tensor is allocated.
   bool (*approve)(neap_context *context, struct neap_contents *contents);
@@ -67,6 +71,8 @@ typedef struct neap_source {
   const char *(*read_stream)(void *stream, void *bytes, size_t count); // NULL, or what went wrong
 } neap_source;
 
+// A stream of the bytes in memory that `cursor` points to, and moves along.
+neap_source neap_memory_source(const char **cursor);
 // A stream ignores the position, and goes on where it was.
 bool neap_read_bytes(neap_context *context, const neap_source *source, int64_t position, void *bytes,
                      size_t count);

@@ -7,7 +7,7 @@ local tree = require "neap.files.tree"
 
 local parse = arguments.parser("load", { { "path", arguments.path }, { "device", arguments.string, "cpu" } })
 
----Reads a .safetensors, .npy or .npz file onto a device. It never runs code from the file.
+---Reads a .safetensors, .npy, .npz or PyTorch file onto a device. It never runs code from the file.
 ---@param ... any path, device = "cpu"
 ---@return any value what was saved; from other tools, a table of tensors by name, or a .npy file's one tensor
 local function load(...)

@@ -1,6 +1,7 @@
 // The native half of neap.save and neap.load, whose arguments lua/neap/files/ has checked.
 #include "binding/handle.h"
 #include "binding/io/json.h"
+#include "binding/io/pickled.h"
 #include "io/formats.h"
 
 // A table with items or with nothing is an array. Any other has one field. NULL if memory runs out.
@@ -111,6 +112,12 @@ static int push_tensors(lua_State *L) {
   return 1;
 }
 
+static int push_pickle(lua_State *L) {
+  const loading *job = lua_touserdata(L, 1);
+  neap_push_pickled(L, job->state, &job->contents);
+  return 1;
+}
+
 static int call_plan(lua_State *L) {
   const loading *job = lua_touserdata(L, 1);
   lua_rawgeti(L, LUA_REGISTRYINDEX, job->plan_reference);
@@ -124,8 +131,8 @@ static bool approve(neap_context *context, neap_contents *contents) {
   return !contents->tree || neap_protected(neap_state_of(context), call_plan, contents);
 }
 
-// load_tensors(path, device, plan) returns tensors by name. For a checkpoint it first calls
-// plan(tree, set_of_names), whose error refuses the file before any tensor is allocated.
+// load_tensors(path, device, plan) returns tensors by name, or what torch.save saved. For a checkpoint it
+// first calls plan(tree, set_of_names), whose error refuses the file before any tensor is allocated.
 static int load_tensors(lua_State *L) {
   neap_state *state = neap_upvalue_state(L);
   neap_context *context = &state->context;
@@ -134,8 +141,9 @@ static int load_tensors(lua_State *L) {
   loading job = {{.approve = approve}, state, luaL_ref(L, LUA_REGISTRYINDEX)};
   size_t scope = neap_enter(L, state);
   job.contents.device = neap_device_named(context, device);
-  if (job.contents.device && neap_load_contents(context, path, &job.contents))
-    neap_protected(state, push_tensors, &job);
+  if (job.contents.device && neap_load_contents(context, path, &job.contents) &&
+      !neap_protected(state, job.contents.pickle ? push_pickle : push_tensors, &job))
+    neap_fail_within(context, "cannot read %.1000s: ", path);
   neap_free_contents(&job.contents);
   luaL_unref(L, LUA_REGISTRYINDEX, job.plan_reference);
   return neap_leave(L, state, scope, "load", 1);

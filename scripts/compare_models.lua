@@ -1,11 +1,13 @@
 -- Runs the examples' pretrained models in neap and in PyTorch, and fails if their results part.
 -- From the repository's root, with a Python that has torch, timm and transformers:
 --
---   [PYTHON=python3] scripts/run scripts/compare_models.lua [--resnet DIR --photo FILE] [--gpt2 DIR]
+--   [PYTHON=python3] scripts/run scripts/compare_models.lua [--resnet DIR --photo FILE] [--gpt2 DIR] [--llama DIR]
 package.path = "examples/?.lua;" .. package.path
 local neap = require "neap"
-local command = require "spec.support.command"
+local ask = require "spec.support.oracle"
+local chat = require "lib.chat"
 local gpt2 = require "lib.gpt2"
+local llama = require "lib.llama"
 local program = require "lib.program"
 local resnet = require "lib.resnet"
 local Tokenizer = require "lib.tokenizer"
@@ -15,6 +17,7 @@ local options = program.start {
   { "resnet", "DIR", help = "the folder of timm/resnet18.a1_in1k" },
   { "photo", "FILE", help = "a photo for it" },
   { "gpt2", "DIR", help = "the folder of distilbert/distilgpt2" },
+  { "llama", "DIR", help = "the folder of HuggingFaceTB/SmolLM2-135M-Instruct" },
 }
 local device = options.device
 neap.backends.cudnn.allow_tf32 = false
@@ -23,14 +26,9 @@ local TOLERANCE = 1e-4
 local all_agree = true
 
 local function ask_pytorch(...)
-  local stem = os.tmpname()
-  local words, path = { '"${PYTHON:-python3}" -B scripts/oracle/compare_models.py' }, stem .. ".safetensors"
-  for i, word in ipairs { ... } do words[i + 1] = command.quote(word) end
-  local has_run = os.execute(table.concat(words, " ") .. " " .. command.quote(path))
-  os.remove(stem)
-  if not has_run then program.fail "PyTorch did not run: set PYTHON to an interpreter with timm and transformers" end
-  local results = neap.load(path, { device = device })
-  os.remove(path)
+  local results = ask("compare_models.py", ".safetensors", ...)
+    or program.fail "PyTorch did not run: set PYTHON to an interpreter with timm and transformers"
+  for name, tensor in pairs(results) do results[name] = tensor:to(device) end
   return results
 end
 
@@ -66,54 +64,55 @@ local function compare_resnet()
   compare("ResNet-18: float64 gradients", model.conv1.weight.grad, theirs.gradient)
 end
 
-local function compare_tokens(tokenizer, theirs)
-  local texts = theirs.texts:split(theirs.text_lengths:tolist())
-  local rows, wrong = theirs.tokens:split(theirs.token_counts:tolist()), {}
-  for i, bytes in ipairs(texts) do
-    local text = string.char(table.unpack(bytes:tolist()))
-    local ids = tokenizer:encode(text)
-    if table.concat(ids, " ") ~= table.concat((rows[i] + 1):tolist(), " ") or tokenizer:decode(ids) ~= text then
-      wrong[#wrong + 1] = text
-    end
-  end
-  conclude("GPT-2: tokens", #wrong == 0, "differ on %d of %d texts%s", #wrong, #texts,
-    wrong[1] and (", such as %q"):format(wrong[1]) or "")
-end
-
 -- The cache gets a run of positions, another run, and then one at a time.
 local function logits_by_cache(model, ids)
-  local third, cache = ids:size(2) // 3, {}
+  local _ <close> = neap.no_grad()
+  local third, cache = ids:size(2) // 3, model:new_cache(1, ids:size(2))
   local parts = { model(ids[{ {}, { 1, third } }], cache) }
   parts[2] = model(ids[{ {}, { third + 1, -4 } }], cache)
   for position = -3, -1 do parts[#parts + 1] = model(ids[{ {}, { position, position } }], cache) end
   return neap.cat(parts, 2)
 end
 
-local function compare_gpt2()
-  local folder = program.try(gpt2.open, options.gpt2)
-  local model = program.try(gpt2.read_model, folder):to(device)
-  local theirs = ask_pytorch("gpt2", options.gpt2)
-  compare_tokens(program.try(Tokenizer.read, folder, model.vocabulary_size), theirs)
-
-  local ids, greedy = theirs.passage + 1, {}
-  for id in model:generate(ids[1]:tolist(), #theirs.greedy, 0, 1) do greedy[#greedy + 1] = id - 1 end
-  conclude("GPT-2: likeliest continuation", table.concat(greedy, " ") == table.concat(theirs.greedy:tolist(), " "),
-    "%d tokens after %d", #greedy, ids:size(2))
-
-  compare("GPT-2: float32 logits", model(ids), theirs.float32)
-  compare("GPT-2: float32 logits, by the cache", logits_by_cache(model, ids), theirs.float32)
-  print(("      GPT-2: float32 logits are off PyTorch's float64 ones by %.1e in neap, and %.1e in PyTorch"):format(
-    distance(model(ids), theirs.float64), distance(theirs.float32, theirs.float64)))
-  model:to "float64"
-  compare("GPT-2: float64 logits", model(ids), theirs.float64)
-  compare("GPT-2: float64 logits, by the cache", logits_by_cache(model, ids), theirs.float64)
-  model:loss(ids):backward()
-  compare("GPT-2: float64 gradients", model.h[1].attn.c_attn.weight.grad, theirs.gradient)
+local function compare_ids(name, ours, theirs)
+  conclude(name, table.concat(ours, " ") == table.concat((theirs + 1):tolist(), " "), "%d tokens", #ours)
 end
 
-if not (options.resnet or options.gpt2) or not options.resnet ~= not options.photo then
-  program.fail "it needs --resnet DIR with --photo FILE, or --gpt2 DIR"
+local function continue_greedily(model, prompt, count)
+  local ids = {}
+  for id in model:generate(prompt, count, 0, 1) do ids[#ids + 1] = id end
+  return ids
+end
+
+-- scripts/compare_tokens.lua compares the tokenizers.
+local function compare_language_model(name, family, path)
+  local folder = program.try(family.open, path)
+  local model = program.try(family.read_model, folder):to(device)
+  local theirs = ask_pytorch("language", path)
+  local ids = theirs.passage + 1
+  compare_ids(name .. ": likeliest continuation", continue_greedily(model, ids[1]:tolist(), 20), theirs.greedy)
+  if theirs.chat then
+    local text = program.try(chat.format, folder, string.char(table.unpack(theirs.message:tolist())))
+    local prompt = program.try(Tokenizer.read, folder, model.vocabulary_size):encode(text)
+    compare_ids(name .. ": chat prompt", prompt, theirs.chat[1])
+    compare_ids(name .. ": likeliest answer", continue_greedily(model, prompt, #theirs.answer), theirs.answer)
+  end
+
+  compare(name .. ": float32 logits", model(ids), theirs.float32)
+  compare(name .. ": float32 logits, by the cache", logits_by_cache(model, ids), theirs.float32)
+  print(("      %s: float32 logits are off PyTorch's float64 ones by %.1e in neap, and %.1e in PyTorch"):format(
+    name, distance(model(ids), theirs.float64), distance(theirs.float32, theirs.float64)))
+  model:to "float64"
+  compare(name .. ": float64 logits", model(ids), theirs.float64)
+  compare(name .. ": float64 logits, by the cache", logits_by_cache(model, ids), theirs.float64)
+  model:loss(ids):backward()
+  compare(name .. ": float64 embedding's gradient", model:parameters()[1].grad, theirs.gradient)
+end
+
+if not (options.resnet or options.gpt2 or options.llama) or not options.resnet ~= not options.photo then
+  program.fail "it needs --resnet DIR with --photo FILE, --gpt2 DIR or --llama DIR"
 end
 if options.resnet then compare_resnet() end
-if options.gpt2 then compare_gpt2() end
+if options.gpt2 then compare_language_model("GPT-2", gpt2, options.gpt2) end
+if options.llama then compare_language_model("Llama", llama, options.llama) end
 os.exit(all_agree, true)

@@ -34,6 +34,11 @@ local function download_command(source)
   return ("hf download %s %s --local-dir DIR"):format(source.repository, names)
 end
 
+---A folder, whatever it holds.
+---@param path string
+---@return examples.Folder
+function pretrained.folder(path) return setmetatable({ path = path }, Folder) end
+
 ---Opens a folder whose config.json has this value at this key, and which has all of the source's files.
 ---@param path string?
 ---@param source examples.Source
@@ -49,7 +54,7 @@ function pretrained.open(path, source, key, kind)
   if code == IS_A_FILE then fail("'%s' is a file, and the model is the folder that has config.json", path) end
   if not is_folder then refuse("cannot open the folder '%s': %s", path, problem:match ".*: (.*)") end
 
-  local folder = setmetatable({ path = path }, Folder)
+  local folder = pretrained.folder(path)
   local function require_file(name)
     local is_there, cause = find(name == "model.safetensors" and folder:weights_file() or folder:file(name))
     if is_there then return end

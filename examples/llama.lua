@@ -1,14 +1,14 @@
 -- A Llama, from a folder of Hugging Face weights, answers a message or continues a prompt. With --train it first
 -- learns from a text, by LoRA.
 --
---   hf download HuggingFaceTB/SmolLM2-135M-Instruct --include "*.json" --include "*.safetensors" --local-dir smollm2
+--   hf download HuggingFaceTB/SmolLM2-135M-Instruct config.json model.safetensors tokenizer.json \
+--     generation_config.json tokenizer_config.json --local-dir smollm2
 --   scripts/run examples/llama.lua --model smollm2 --chat "Why is the sea salty?" [--help]
 package.path = (arg[0]:match ".*/" or "") .. "?.lua;" .. package.path
 local neap = require "neap"
 local chat = require "lib.chat"
 local llama = require "lib.llama"
 local lora = require "lib.lora"
-local pretrained = require "lib.pretrained"
 local program = require "lib.program"
 local Tokenizer = require "lib.tokenizer"
 local writer = require "lib.writer"
@@ -42,7 +42,7 @@ if options.rank and options.adapter then program.fail "--rank is for a new adapt
 for _, name in ipairs { "chat", "system", "prompt" } do
   if options[name] and not utf8.len(options[name]) then program.fail("--%s is not UTF-8", name) end
 end
-if options.save then program.try(pretrained.check_destination, options.save) end
+if options.save then program.try(lora.check_destination, options.save) end
 local folder = program.try(llama.open, options.model)
 if not (options.chat or options.prompt or options.train) then program.fail "it needs --chat, --prompt or --train" end
 

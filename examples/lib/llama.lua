@@ -216,7 +216,6 @@ function llama.read_model(folder, dtype)
   for name, tensor in pairs(pretrained.read_weights(path)) do
     if not name:find "%.rotary_emb%.inv_freq$" then state[name] = tensor end -- which old files keep
   end
-  if config.is_tied then state["lm_head.weight"] = state["lm_head.weight"] or state["model.embed_tokens.weight"] end
   return pretrained.fill(Llama(config), state, path)
 end
 

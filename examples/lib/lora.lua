@@ -43,15 +43,29 @@ function lora.attach(model, rank)
   return adapter
 end
 
+local function rank_of(state)
+  local first = state["0.q_proj.lora_A.weight"]
+  return neap.is_tensor(first) and first:dim() == 2 and first:size(1) or nil
+end
+
 ---Gives a model the adapter whose `state_dict` is in a file.
 ---@param model any
 ---@param path string
 ---@return any adapter
 function lora.read(model, path)
   local state = pretrained.read_weights(path)
-  local first = state["0.q_proj.lora_A.weight"]
-  if not (neap.is_tensor(first) and first:dim() == 2) then error(path .. " is not an adapter from --save", 0) end
-  return pretrained.fill(lora.attach(model, first:size(1)), state, path)
+  local rank = rank_of(state) or error(path .. " is not an adapter from --save", 0)
+  return pretrained.fill(lora.attach(model, rank), state, path)
+end
+
+---Fails if an adapter could not be saved there, or would replace other weights, such as those that it needs.
+---@param path string
+function lora.check_destination(path)
+  pretrained.check_destination(path)
+  local has_weights, state = pcall(pretrained.read_weights, path)
+  if has_weights and not rank_of(state) then
+    error(("--save would replace %s, which holds weights that are not an adapter"):format(path), 0)
+  end
 end
 
 return lora

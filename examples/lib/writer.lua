@@ -38,9 +38,12 @@ function writer.fine_tune(model, tokenizer, options, get_state)
   for _, parameter in ipairs(model:parameters()) do
     if parameter.requires_grad then parameters[#parameters + 1] = parameter end
   end
-  -- Each passage has one more token than the context, as the last one's target.
+  -- Each passage has one more token than the context, as the last one's target. It opens as a document does, since a
+  -- model that expects a first token predicts badly without it.
   local function passages_at(source, starts)
-    return source[starts:unsqueeze(2) + neap.arange(options.context + 1, { device = device })]
+    local passages = source[starts:unsqueeze(2) + neap.arange(options.context + 1, { device = device })]
+    for i = 1, math.min(#tokenizer.start, options.context) do passages:select(2, i):fill_(tokenizer.start[i]) end
+    return passages
   end
 
   local train, test = read_tokens(model, tokenizer, options)

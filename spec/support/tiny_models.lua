@@ -9,6 +9,15 @@ function tiny.write(path, bytes)
   return path
 end
 
+-- Replaces the first place of each key in a text by its value.
+function tiny.edit(text, edits)
+  for old, new in pairs(edits) do
+    local first, last = assert(text:find(old, 1, true))
+    text = text:sub(1, first - 1) .. new .. text:sub(last + 1)
+  end
+  return text
+end
+
 -- Values that look random, are within `spread` of `centre`, and depend only on the name.
 local function made_up(name, shape, centre, spread)
   local seed, count = 0, 1

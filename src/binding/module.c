@@ -16,6 +16,12 @@ enum {
   USER_VALUE_COUNT = ORIGINAL
 };
 
+typedef struct module {
+  bool was_read; // whether a tensor was read from a field since `init`; see lua/neap/nn/listings.lua
+} module;
+
+static module *module_at(lua_State *L, int index) { return lua_touserdata(L, index); }
+
 // Every function here has these upvalues.
 enum { METATABLE = 1, RAISE, IS_PARAMETER, UPVALUE_COUNT = IS_PARAMETER };
 
@@ -139,6 +145,7 @@ static int read_field(lua_State *L) {
   if (lua_type(L, 2) == LUA_TNUMBER && !resolve_position(L)) return 0;
   int type = get_entry(L, FIELDS);
   if (type == LUA_TNIL) get_entry(L, CLASS);
+  if (type == LUA_TUSERDATA && !module_at(L, 1)->was_read) module_at(L, 1)->was_read = !is_module(L, -1);
   if (type == LUA_TTABLE && luaL_getmetafield(L, -1, "__read") != LUA_TNIL) {
     lua_insert(L, -2);
     lua_pushvalue(L, 1);
@@ -306,13 +313,23 @@ static int measure_length(lua_State *L) {
   return 1;
 }
 
+static void push_blank_module(lua_State *L) {
+  *(module *)lua_newuserdatauv(L, sizeof(module), USER_VALUE_COUNT) = (module){0};
+}
+
+static int finish_construction(lua_State *L, int status, lua_KContext context) {
+  (void)status, (void)context;
+  module_at(L, 1)->was_read = false;
+  return 1;
+}
+
 // construct(class, ...) makes a module, and returns it after class.init(module, ...).
 static int construct(lua_State *L) {
   luaL_checktype(L, 1, LUA_TTABLE);
   lua_getfield(L, 1, "__is_list");
   int last_slot = lua_toboolean(L, -1) ? CHILDREN : BUFFERS;
   lua_pop(L, 1);
-  lua_newuserdatauv(L, 0, USER_VALUE_COUNT);
+  push_blank_module(L);
   for (int slot = 1; slot <= last_slot; slot++) {
     if (slot == CLASS)
       lua_pushvalue(L, 1);
@@ -328,8 +345,8 @@ static int construct(lua_State *L) {
   lua_pushvalue(L, -2);
   lua_rotate(L, 2, 3); // class, module, init, module, arguments
   lua_remove(L, 1);
-  lua_callk(L, lua_gettop(L) - 2, 0, 0, return_stack);
-  return 1;
+  lua_callk(L, lua_gettop(L) - 2, 0, 0, finish_construction);
+  return finish_construction(L, LUA_OK, 0);
 }
 
 static int call_checked(lua_State *L) {
@@ -358,7 +375,7 @@ static int contents(lua_State *L) {
 // twin(module, class) makes a module of that class, with the very same fields.
 static int make_twin(lua_State *L) {
   check_self(L);
-  lua_newuserdatauv(L, 0, USER_VALUE_COUNT);
+  push_blank_module(L);
   for (int slot = 1; slot <= USER_VALUE_COUNT; slot++) {
     if (slot == HOOKS) continue;
     if (slot == CLASS || slot == ORIGINAL)
@@ -374,6 +391,12 @@ static int make_twin(lua_State *L) {
 
 static int answer_is_module(lua_State *L) {
   lua_pushboolean(L, is_module(L, 1));
+  return 1;
+}
+
+static int answer_was_read(lua_State *L) {
+  check_self(L);
+  lua_pushboolean(L, module_at(L, 1)->was_read);
   return 1;
 }
 
@@ -402,7 +425,8 @@ int neap_open_module(lua_State *L) {
   add_functions(L,
                 NEAP_FUNCTIONS({"construct", construct}, {"contents", contents},
                                {"is_module", answer_is_module}, {"method", make_method},
-                               {"set_buffer", set_buffer}, {"set_hooks", set_hooks}, {"twin", make_twin}),
+                               {"set_buffer", set_buffer}, {"set_hooks", set_hooks}, {"twin", make_twin},
+                               {"was_read", answer_was_read}),
                 metatable);
   return 1;
 }

@@ -53,5 +53,5 @@ know_all("passes", private.debug, "getmetatable")
 
 know_all("passes", registry["neap.Module"], "__index __newindex __len __pairs")
 know_all("forwards", registry["neap.Module"], "__call")
-know_all("passes", native, "construct contents is_module set_buffer set_hooks")
+know_all("passes", native, "construct contents is_module set_buffer set_hooks was_read")
 know("forwards", native.method(print))

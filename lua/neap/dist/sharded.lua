@@ -134,9 +134,10 @@ end
 
 ---Takes this rank's share of a whole state.
 ---@param saved table
-function Sharded:load_state_dict(saved)
+---@param order? any[]
+function Sharded:load_state_dict(saved, order)
   Optimizer.groups_of(self, "load_state_dict")
-  self.optim:load_state_dict(saved)
+  self.optim:load_state_dict(saved, order)
   self.state, self.consolidated = self.optim.state, nil
 end
 

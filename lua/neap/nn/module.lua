@@ -1,6 +1,7 @@
 -- nn.Module, the class that every layer and model extends. Its instances are the userdata of src/binding/module.c.
 local arguments = require "neap.arguments"
 local core = require "neap.core"
+local listings = require "neap.nn.listings"
 local native = require "neap.nn.native"
 local saved_names = require "neap.nn.saved_names"
 local tree = require "neap.nn.tree"
@@ -115,9 +116,13 @@ local REMOVE_DUPLICATE = { "remove_duplicate", arguments.boolean, true }
 
 for _, role in ipairs { "parameter", "buffer" } do
   define_listing(role .. "s", { RECURSE }, { PREFIX, RECURSE, REMOVE_DUPLICATE }, function(self, given)
-    local values, names = tree.collect(self, role, {
-      recurse = given.recurse, every_name = given.remove_duplicate == false,
-    })
+    local options = { recurse = given.recurse, every_name = given.remove_duplicate == false }
+    local values, names
+    if role == "parameter" then
+      values, names = listings.collect(self, options)
+    else
+      values, names = tree.collect(self, role, options)
+    end
     tree.note_names(values, names)
     return values, names
   end)
@@ -152,7 +157,11 @@ function Module:get_submodule(...) return find_named(self, "get_submodule", "mod
 ---The parameter that `named_parameters` lists under a name.
 ---@param ... any target
 ---@return any
-function Module:get_parameter(...) return find_named(self, "get_parameter", "parameter", ...) end
+function Module:get_parameter(...)
+  local parameter = find_named(self, "get_parameter", "parameter", ...)
+  listings.note_pick(parameter)
+  return parameter
+end
 
 ---The buffer that `named_buffers` lists under a name.
 ---@param ... any target

@@ -77,19 +77,21 @@ end
 ---@class neap.nn.WalkOptions
 ---@field recurse boolean whether to enter the modules that are found
 ---@field every_name? boolean whether something stored in several places is visited at each, or once
+---@field visit_again? fun(name: string, parameter: any, owner: neap.nn.Module) gets the names that are passed over
+---@field unordered? table<string, true> takes the names of the containers whose order is only that of sorted keys
 
 ---Calls `visit` for each member below `root`, in order, and for a module before what it holds.
 ---@param root neap.nn.Module
 ---@param options neap.nn.WalkOptions
----@param visit fun(name: string, value: any, role: neap.nn.Role, persistent: boolean)
+---@param visit fun(name: string, value: any, role: neap.nn.Role, persistent: boolean, owner: neap.nn.Module)
 function tree.walk(root, options, visit)
-  local path, depth = {}, 0
+  local path, depth, owner = {}, 0, root
   local is_open, is_done = {}, {}
   local visit_count, cycle_count = 0, 0
 
   local function report(value, role, persistent)
     visit_count = visit_count + 1
-    visit(table.concat(path, ".", 1, depth), value, role, persistent)
+    visit(table.concat(path, ".", 1, depth), value, role, persistent, owner)
   end
 
   local aside, places = {}, {}
@@ -104,6 +106,9 @@ function tree.walk(root, options, visit)
       cycle_count = cycle_count + 1
       return
     elseif is_done[value] then
+      if options.visit_again and buffer_persists == nil and core.is_tensor(value) and is_parameter(value) then
+        options.visit_again(table.concat(path, ".", 1, depth), value, owner)
+      end
       return
     end
     local visits_before, cycles_before = visit_count, cycle_count
@@ -125,19 +130,23 @@ function tree.walk(root, options, visit)
   end
 
   function search(container)
-    local fields, buffers, keys, _
+    local outer = owner
+    local fields, buffers, keys, is_unordered, _
     if is_module(container) then
       fields, _, keys, buffers = native.contents(container)
+      owner, is_unordered = container, fields._has_sorted_names
     else
       fields, buffers, keys = container, {}, table_keys(container, set_aside)
+      is_unordered = #keys > 1 and type(keys[#keys]) == "string"
     end
+    if is_unordered and options.unordered then options.unordered[table.concat(path, ".", 1, depth)] = true end
     is_open[container], depth = true, depth + 1
     for _, key in ipairs(keys) do
       -- Names count from 0, so that checkpoints move to and from PyTorch unchanged.
       path[depth] = math.type(key) == "integer" and key - 1 or tostring(key)
       consider(fields[key], buffers[key])
     end
-    is_open[container], depth = nil, depth - 1
+    is_open[container], depth, owner = nil, depth - 1, outer
   end
 
   search(root)

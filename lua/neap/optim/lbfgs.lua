@@ -92,6 +92,29 @@ local function part_of(vector, parameter, first)
   return vector:narrow(1, first, parameter:numel()):view_as(parameter)
 end
 
+---Makes PyTorch's state, whose vectors join the parameters in another order, into this one's. Lists are replaced.
+---@param state table<string, any>
+---@param order any[]
+function LBFGS:rejoin_state(state, order)
+  local starts, length = {}, 0
+  for _, parameter in ipairs(order) do starts[parameter], length = length + 1, length + parameter:numel() end
+  local function rejoin(vector)
+    if not core.is_tensor(vector) or vector:dim() ~= 1 or #vector ~= length then return vector end -- refused later
+    return join(self.param_groups[1].params, function(parameter)
+      return part_of(vector, parameter, starts[parameter])
+    end)
+  end
+  local function read(name, kind)
+    return arguments.read("load_state_dict", { name, arguments.list_of(kind), {} }, state[name])
+  end
+  state.d, state.prev_flat_grad = rejoin(state.d), rejoin(state.prev_flat_grad)
+  state.ro, state.H_diag, state.al = read("ro", arguments.number), state.H_diag or 1, nil
+  for _, name in ipairs { "old_dirs", "old_stps" } do
+    state[name] = read(name, arguments.tensor)
+    for i, vector in ipairs(state[name]) do state[name][i] = rejoin(vector) end
+  end
+end
+
 -- 16-bit parameters are the rounding of the state's master, except where the script has written to them.
 local function position_of(params, state)
   return join(params, function(parameter, first)

@@ -3,6 +3,7 @@ local private = ...
 local arguments = require "neap.arguments"
 local core = require "neap.core"
 local history = require "neap.optim.history"
+local listings = require "neap.nn.listings"
 local matching = require "neap.optim.matching"
 local states = require "neap.optim.states"
 local tree = require "neap.nn.tree"
@@ -23,6 +24,7 @@ local fail, show, zero_grad, live = arguments.fail, arguments.show, core.interna
 ---@field check_group fun(self: neap.optim.Optimizer, group: neap.optim.Group) raises if options conflict
 ---@field state_kinds table<string, neap.Formal> what a loaded parameter's state must hold
 ---@field fit_state? fun(self: neap.optim.Optimizer, state: table, parameter: any) converts a loaded state in place
+---@field rejoin_state? fun(self: neap.optim.Optimizer, state: table, order: any[]) where one state covers all
 ---@field param_names table<any, string> what their modules called the parameters
 ---@field owns? fun(parameter: any): boolean whose states are loaded, if not all
 ---@field check_order? fun() raises if a state was loaded for the wrong parameter
@@ -122,6 +124,9 @@ local function read_params(self, params)
   return list
 end
 
+-- By optimizer and parameter, what was known of its list when it was added.
+local origins = private.new_notes()
+
 ---Adds parameters with options of their own. Those left out are the optimizer's defaults.
 ---@param group { params: any[], [string]: any }
 function Optimizer:add_param_group(group)
@@ -130,6 +135,10 @@ function Optimizer:add_param_group(group)
   added.params = read_params(self, group.params)
   table.insert(self.param_groups, added)
   for _, parameter in ipairs(added.params) do self.param_names[parameter] = tree.last_name(parameter) end
+  origins[self] = origins[self] or setmetatable({}, { __mode = "k" })
+  for parameter, origin in pairs(listings.origins(core.is_tensor(group.params) and added.params or group.params)) do
+    origins[self][parameter] = origin
+  end
 end
 
 ---@return neap.optim.Group[]
@@ -239,9 +248,22 @@ local function read_state(self, source, parameter, number)
   return state
 end
 
----Takes a copy of what `state_dict` gave, on the parameters' devices. A bad one changes nothing.
+local NUMBER = { "a parameter's number", arguments.integer }
+local ORDER = { "order", arguments.list_of(arguments.tensor), optional = true }
+
+-- PyTorch numbers parameters from 0, and before version 1.6 by their addresses.
+local function is_from_pytorch(saved)
+  for _, group in ipairs(saved.param_groups) do
+    local first = NUMBER[2].read(group.params[1])
+    if first then return not saved.param_hashes and (first == 0 or first > 1 << 20) end
+  end
+  return false
+end
+
+---Takes a copy of what `state_dict` gave, here or in PyTorch, on the parameters' devices. A bad one changes nothing.
 ---@param saved { state: table<integer, table>, param_groups: table[], param_names?: table, param_hashes?: table }
-function Optimizer:load_state_dict(saved)
+---@param order? any[] the parameters as PyTorch's optimizer had them, where neap cannot tell
+function Optimizer:load_state_dict(saved, order)
   local caller, groups = "load_state_dict", groups_of(self, "load_state_dict")
   local function read_table(name, value) return arguments.read(caller, { name, arguments.table }, value) end
   read_table("state_dict", saved)
@@ -251,17 +273,29 @@ function Optimizer:load_state_dict(saved)
     fail("%s: the state has %d parameter groups, but the optimizer has %d", caller, #saved_groups, #groups)
   end
 
-  local _ <close> = core.no_grad()
-  local options, all_numbers, group_of = {}, {}, {}
   for i, group in ipairs(groups) do
     local numbers = read_table("params", read_table("a parameter group", saved_groups[i]).params)
     if #numbers ~= #group.params then
       fail("%s: group %d has %d parameters, but the optimizer's has %d", caller, i, #numbers, #group.params)
     end
+    for position = 1, #numbers do arguments.read(caller, NUMBER, numbers[position]) end
+  end
+
+  local _ <close> = core.no_grad()
+  order = arguments.read(caller, ORDER, order)
+  if is_from_pytorch(saved) then
+    saved = require "neap.optim.pytorch_state"(self, saved, origins[self] or {}, order)
+    saved_groups, saved_state = saved.param_groups, saved.state
+  elseif order then
+    fail("%s: only a state from PyTorch takes an order", caller)
+  end
+  local options, all_numbers, group_of = {}, {}, {}
+  for i, group in ipairs(groups) do
+    local numbers = saved_groups[i].params
     options[i] = copy(read_options(self, caller, saved_groups[i], self.defaults), core.clone)
     options[i].params = group.params
     for position = 1, #numbers do
-      local number = arguments.read(caller, { "a parameter's number", arguments.integer }, numbers[position])
+      local number = arguments.read(caller, NUMBER, numbers[position])
       all_numbers[#all_numbers + 1], group_of[number] = number, i
     end
   end

@@ -170,6 +170,9 @@ end
 local function read_state(self, saved, changes)
   local caller, rates = "load_state_dict", arguments.list(#self.optimizer.param_groups, arguments.number)
   arguments.read(caller, { "state_dict", arguments.table }, saved)
+  if saved._step_count or saved._milestones or saved.min_lrs then -- each of PyTorch's has one of these
+    saved = require "neap.optim.pytorch_schedule"(self, saved)
+  end
   local formals = { { "last_epoch", arguments.integer }, { "_last_lr", rates }, table.unpack(self.state_kinds) }
   if self.base_lrs then formals[#formals + 1] = { "base_lrs", rates } end
   for _, formal in ipairs(self.options) do
@@ -192,7 +195,7 @@ local function read_state(self, saved, changes)
   return changes
 end
 
----Takes what `state_dict` gave. A bad one changes nothing.
+---Takes what `state_dict` gave, here or in PyTorch. A bad one changes nothing.
 ---@param saved table<string, any>
 function Scheduler:load_state_dict(saved)
   Scheduler.check_self(self, "load_state_dict")

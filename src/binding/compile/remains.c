@@ -157,34 +157,3 @@ void neap_describe_remains(neap_drafter *self) {
   for (size_t i = 0; i < sizeof lists / sizeof *lists; i++) free(lists[i]);
   neap_need_memory(self, ok);
 }
-
-static bool make_node(const neap_replay *replay, neap_remnant *remnant) {
-  int count = remnant->model->argument_count;
-  neap_edge edge;
-  for (int i = 0; i < count; i++) // first, so that a leaf's node is the older
-    if (remnant->inputs[i].place >= 0 &&
-        !neap_current_edge(neap_place_tensor(&replay->guard, (size_t)remnant->inputs[i].place), &edge))
-      return false;
-  remnant->node = neap_node_from_model(remnant->model);
-  for (int i = 0; remnant->node && i < count; i++) {
-    neap_remnant_input input = remnant->inputs[i];
-    neap_node *node = input.remnant >= 0 ? replay->remnants[input.remnant].node
-                      : input.place >= 0 ? neap_place_tensor(&replay->guard, (size_t)input.place)->edge.node
-                                         : NULL;
-    remnant->node->slots[i].edge = (neap_edge){neap_node_retain(node), input.output};
-  }
-  return remnant->node;
-}
-
-bool neap_make_remains(neap_replay *replay) {
-  for (size_t i = 0; i < replay->remnants_count; i++)
-    if (!make_node(replay, &replay->remnants[i])) return false;
-  return true;
-}
-
-void neap_release_remains(neap_replay *replay) {
-  for (size_t i = 0; i < replay->remnants_count; i++) {
-    neap_node_release(replay->remnants[i].node);
-    replay->remnants[i].node = NULL;
-  }
-}

@@ -1,4 +1,4 @@
-// What a backward pass leaves of the results' graph, which each replay makes again.
+// Describing what a backward pass leaves of the results' graph, which each replay makes again.
 //
 // A later pass can still go through nodes that saved nothing, as from `y:sum()` to `y`, so those are copied.
 // Any other part becomes one freed node, with an edge to each result and leaf that it led to.
@@ -8,6 +8,3 @@
 
 // Once the results are described, while their tensors are alive.
 void neap_describe_remains(neap_drafter *self);
-// Gives each remnant its node. Call neap_release_remains afterwards, even if it fails.
-bool neap_make_remains(neap_replay *replay);
-void neap_release_remains(neap_replay *replay);

@@ -3,7 +3,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "binding/compile/remains.h"
 #include "binding/memory/observers.h"
 #include "core/bytes.h"
 #include "graph/history.h"
@@ -142,6 +141,37 @@ static bool apply_effect(neap_context *context, neap_replay *replay, const neap_
   return !context->failed;
 }
 
+static bool make_remnant(const neap_replay *replay, neap_remnant *remnant) {
+  int count = remnant->model->argument_count;
+  neap_edge edge;
+  for (int i = 0; i < count; i++) // first, so that a leaf's node is the older
+    if (remnant->inputs[i].place >= 0 &&
+        !neap_current_edge(neap_place_tensor(&replay->guard, (size_t)remnant->inputs[i].place), &edge))
+      return false;
+  remnant->node = neap_node_from_model(remnant->model);
+  for (int i = 0; remnant->node && i < count; i++) {
+    neap_remnant_input input = remnant->inputs[i];
+    neap_node *node = input.remnant >= 0 ? replay->remnants[input.remnant].node
+                      : input.place >= 0 ? neap_place_tensor(&replay->guard, (size_t)input.place)->edge.node
+                                         : NULL;
+    remnant->node->slots[i].edge = (neap_edge){neap_node_retain(node), input.output};
+  }
+  return remnant->node;
+}
+
+static bool make_remains(neap_replay *replay) {
+  for (size_t i = 0; i < replay->remnants_count; i++)
+    if (!make_remnant(replay, &replay->remnants[i])) return false;
+  return true;
+}
+
+static void release_remains(neap_replay *replay) {
+  for (size_t i = 0; i < replay->remnants_count; i++) {
+    neap_node_release(replay->remnants[i].node);
+    replay->remnants[i].node = NULL;
+  }
+}
+
 static neap_tensor *find_tensor(neap_context *context, neap_replay *replay, neap_tensor_reference reference) {
   if (reference.source != NEAP_MADE) {
     neap_tensor *tensor = neap_place_tensor(&replay->guard, reference.index);
@@ -174,12 +204,12 @@ static bool make_results(neap_state *state, neap_replay *replay, neap_scalar *it
       !neap_item(find_tensor(context, replay, (neap_tensor_reference){NEAP_MADE, (uint32_t)replay->item}),
                  item))
     return false;
-  neap_make_remains(replay);
+  make_remains(replay);
   for (size_t i = 0; i < replay->returned_count && !context->failed; i++)
     find_tensor(context, replay, replay->returned[i]);
   for (size_t i = 0; i < replay->returned_count && !context->failed; i++)
     neap_hold(context, find_tensor(context, replay, replay->returned[i]));
-  neap_release_remains(replay);
+  release_remains(replay);
   return !context->failed &&
          (replay->returned_count == 0 || neap_push_results(state, (int)replay->returned_count, false));
 }

@@ -15,6 +15,9 @@ local Folder = {}
 Folder.__index = Folder
 
 local IS_A_FILE = 20 -- ENOTDIR
+local WEIGHTS_FILES = {
+  "model.safetensors", "model.safetensors.index.json", "pytorch_model.bin", "pytorch_model.bin.index.json",
+}
 
 local function fail(format, ...) error(format:format(...), 0) end
 
@@ -57,11 +60,7 @@ function pretrained.open(path, source, key, kind)
   local folder = pretrained.folder(path)
   local function require_file(name)
     local is_there, cause = find(name == "model.safetensors" and folder:weights_file() or folder:file(name))
-    if is_there then return end
-    if name == "model.safetensors" and find(folder:file "pytorch_model.bin") then
-      refuse("'%s' has pytorch_model.bin, which is a Python pickle, and no model.safetensors", path)
-    end
-    refuse("cannot open %s", cause)
+    if not is_there then refuse("cannot open %s", cause) end
   end
   require_file "config.json"
   folder.config = folder:read_object "config.json"
@@ -84,8 +83,10 @@ function Folder:has(name) return (find(self:file(name))) end
 
 ---@return string path of the weights, or of the index of their shards
 function Folder:weights_file()
-  local is_sharded = not self:has "model.safetensors" and self:has "model.safetensors.index.json"
-  return self:file(is_sharded and "model.safetensors.index.json" or "model.safetensors")
+  for _, name in ipairs(WEIGHTS_FILES) do
+    if self:has(name) then return self:file(name) end
+  end
+  return self:file(WEIGHTS_FILES[1])
 end
 
 ---@param name string a JSON file

@@ -59,7 +59,7 @@ function resnet.open(path) return pretrained.open(path, SOURCE, "architecture", 
 ---@return string[]? names of the classes, if they were saved
 function resnet.read_model(folder, path)
   local width = folder:count("num_features", 2048) // 8
-  path = path or folder:file "model.safetensors"
+  path = path or folder:weights_file()
   local file = pretrained.read_weights(path)
   local is_tuned = type(file.classes) == "table" and type(file.weights) == "table"
   local class_count = is_tuned and #file.classes or folder:count("num_classes", 100000)

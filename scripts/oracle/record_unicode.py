@@ -30,6 +30,6 @@ print("-- Code points in hexadecimal. PCRE2's own classes follow whichever versi
 print("return {")
 for name, pieces in CLASSES.items():
     ranges = (f"{ord(run[0]):X}" + (f"-{ord(run[-1]):X}" if len(run) > 1 else "") for run in pieces)
-    lines = textwrap.fill(" ".join(ranges), 117, initial_indent="    ", subsequent_indent="    ", break_on_hyphens=False)
+    lines = textwrap.indent(textwrap.fill(" ".join(ranges), 113, break_on_hyphens=False), "    ")
     print(f"  {name} = [[\n{lines}]],")
 print("}")

@@ -210,8 +210,9 @@ def training_run():
     model(torch.randn(2, 2, 3, 3)).square().sum().backward()
     optimizer.step()
     kinds = torch.optim.lr_scheduler
-    schedules = [kinds.MultiStepLR(optimizer, [2, 5, 5]), kinds.OneCycleLR(optimizer, 0.1, 10), kinds.CyclicLR(optimizer, 0.1, 1),
-                 kinds.LambdaLR(optimizer, lambda step: 1), kinds.CosineAnnealingLR(optimizer, 5)]
+    schedules = [kinds.MultiStepLR(optimizer, [2, 5, 5]), kinds.OneCycleLR(optimizer, 0.1, 10),
+                 kinds.CyclicLR(optimizer, 0.1, 1), kinds.LambdaLR(optimizer, lambda step: 1),
+                 kinds.CosineAnnealingLR(optimizer, 5)]
     schedules += [kinds.SequentialLR(optimizer, schedules[-2:], [3]), kinds.ReduceLROnPlateau(optimizer)]
     return model, optimizer, schedules
 
@@ -226,16 +227,25 @@ def torch_values():
     return values | {
         "model": model.state_dict(), "parameters": [*model.parameters(), noted], "optimizer": optimizer.state_dict(),
         "schedules": [schedule.state_dict() for schedule in schedules], "scaler": torch.GradScaler("cpu").state_dict(),
-        "views": [grid, grid[1], grid[:, 1:, ::2].mT, grid[0, 0].expand(3, 4), grid.unfold(2, 2, 1), grid[1, 2, 3], grid[2:]],
-        "complex": [waves, waves.conj(), waves.conj().T[1], waves.cdouble(), waves.chalf(), waves.clone().conj().imag, 1 + 2j],
-        "random": [torch.get_rng_state(), np.random.get_state(), random.getstate(), np.random.default_rng(1).bit_generator.state],
-        "numbers": [0, -1, 255, 256, 65536, -2**31, 2**31, 2**63 - 1, -2**63, 2**63, -2**63 - 1, -10**40, 0.1, -0.0, np.inf],
-        "text": ["", "é€😀\0", "x" * 70000, b"", bytes(range(256)), bytearray(b"\xff"), bytearray(), torch.__version__],
-        "containers": [None, True, {}, [], (), {1, "a"}, frozenset([2]), {0: None, 1.5: 1, True: 2}, [*range(3000)]],
-        "collections": [collections.Counter("aab"), collections.defaultdict(list, a=[1]), collections.deque([1, 2], 5)],
-        "torch": [grid.shape, torch.bfloat16, torch.uint16, torch.device("cpu"), torch.device("cuda", 1), np.dtype("f4")],
+        "views": [grid, grid[1], grid[:, 1:, ::2].mT, grid[0, 0].expand(3, 4), grid.unfold(2, 2, 1),
+                  grid[1, 2, 3], grid[2:]],
+        "complex": [waves, waves.conj(), waves.conj().T[1], waves.cdouble(), waves.chalf(),
+                    waves.clone().conj().imag, 1 + 2j],
+        "random": [torch.get_rng_state(), np.random.get_state(), random.getstate(),
+                   np.random.default_rng(1).bit_generator.state],
+        "numbers": [0, -1, 255, 256, 65536, -2**31, 2**31, 2**63 - 1, -2**63, 2**63, -2**63 - 1,
+                    -10**40, 0.1, -0.0, np.inf],
+        "text": ["", "é€😀\0", "x" * 70000, b"", bytes(range(256)), bytearray(b"\xff"), bytearray(),
+                 torch.__version__],
+        "containers": [None, True, {}, [], (), {1, "a"}, frozenset([2]), {0: None, 1.5: 1, True: 2},
+                       [*range(3000)]],
+        "collections": [collections.Counter("aab"), collections.defaultdict(list, a=[1]),
+                        collections.deque([1, 2], 5)],
+        "torch": [grid.shape, torch.bfloat16, torch.uint16, torch.device("cpu"), torch.device("cuda", 1),
+                  np.dtype("f4")],
         "numpy": [np.uint64(2**64 - 1), np.complex64(1j), np.arange(24).reshape(2, 3, 4).transpose(1, 0, 2),
-                  np.arange(9)[::2], np.array([["é", "bc"], ["", "d"]]).T, np.str_("é"), np.str_(""), np.bytes_(b"a")],
+                  np.arange(9)[::2], np.array([["é", "bc"], ["", "d"]]).T,
+                  np.str_("é"), np.str_(""), np.bytes_(b"a")],
     }
 
 
@@ -245,7 +255,8 @@ def check_torch(folder):
         path = folder / f"modèle {protocol}.{'pt' if is_zip else 'PTH.tar'}"
         torch.save(values, path, pickle_protocol=protocol, _use_new_zipfile_serialization=is_zip)
         count += loads_equal(path, values)
-    with zipfile.ZipFile(folder / "modèle 2.pt") as old, zipfile.ZipFile(folder / "again.bin", "w", zipfile.ZIP_DEFLATED) as new:
+    with (zipfile.ZipFile(folder / "modèle 2.pt") as old,
+          zipfile.ZipFile(folder / "again.bin", "w", zipfile.ZIP_DEFLATED) as new):
         for name in reversed(old.namelist()):
             with new.open("outer/" + name, "w", force_zip64=True) as member:
                 member.write(old.read(name))
@@ -262,8 +273,9 @@ def check_remedies(folder):
     cases = [(model, "Sequential"), ({"model": model}, "Sequential"), ({"optimizer": optimizer}, "AdamW")]
     cases += [({"model": weights, "runs": [{7: x}]}, name) for x, name in [
         (argparse.Namespace(rate=0.1, name="a"), "argparse.Namespace"), (schedules[0], "MultiStepLR"),
-        (pathlib.PurePosixPath("a"), "PurePosixPath"), (datetime.date.today(), "datetime.date"), (torch.nn.ReLU, "ReLU"),
-        (torch.eye(2).to_sparse(), "sparse"), (torch.quantize_per_tensor(torch.ones(2), 0.5, 0, torch.qint8), "quantized"),
+        (pathlib.PurePosixPath("a"), "PurePosixPath"), (datetime.date.today(), "datetime.date"),
+        (torch.nn.ReLU, "ReLU"), (torch.eye(2).to_sparse(), "sparse"),
+        (torch.quantize_per_tensor(torch.ones(2), 0.5, 0, torch.qint8), "quantized"),
         (np.array([None, 1]), "dtype O8"), (schedules[1].step, "attribute step"), (range(3), "range"),
     ]]
     writers = [(functools.partial(torch.save, value, path, _use_new_zipfile_serialization=is_zip), name)

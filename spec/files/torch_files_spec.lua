@@ -261,6 +261,17 @@ describe("a PyTorch file", function()
     end
   end)
 
+  it("is refused if its keys would take quadratic time", function()
+    local function keyed(key_of)
+      local entries = {}
+      for i = 1, 1 << 14 do entries[i] = key_of(i) .. p.yes end
+      return p.older(dict(table.concat(entries)))
+    end
+    assert.is_true(load(keyed(function(i) return int(i * 1000) end))[5000])
+    refuses(keyed(function(i) return int(i * ((1 << 14) - 1)) end), "100000000 collisions")
+    refuses(keyed(function(i) return p.real(1.5 + i * 2 ^ -50) end), "100000000 collisions")
+  end)
+
   it("costs no memory for its views, however large", function()
     local views = p.older(list(tensor(six, 0, { 1 << 40, 6 }, { 0, 1 }):rep(100)), stored_six)
     neap.memory.collect()

@@ -5,7 +5,8 @@
 #include "io/torch_parts.h"
 
 static void *malformed(neap_torch_file *file) {
-  return neap_fail_at_pickled(file, NEAP_PICKLED_IS_MALFORMED);
+  neap_fail_at_pickled(file, NEAP_PICKLED_IS_MALFORMED);
+  return NULL;
 }
 
 const neap_encoding *neap_torch_encoding(const char *dtype) {
@@ -131,7 +132,10 @@ static bool take_storage(neap_torch_file *file, const neap_pickled *id, neap_tor
   const neap_pickled *class = neap_pickled_item(id, ID_CLASS), *part = neap_pickled_item(id, ID_PART);
   reading->storage = neap_torch_storage_named(file, neap_pickled_item(id, ID_KEY));
   reading->encoding = encoding_of_class(class);
-  if (!reading->storage || !reading->encoding) return neap_refuse_object(file, id);
+  if (!reading->storage || !reading->encoding) {
+    neap_refuse_object(file, id);
+    return false;
+  }
   *flat = (neap_array){.ndim = 1, .shape = {natural(neap_pickled_item(id, ID_LENGTH))}, .strides = {1}};
   if (neap_pickled_has_items(part)) {
     flat->offset = natural(neap_pickled_item(part, 1));

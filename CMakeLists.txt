@@ -78,6 +78,7 @@ file(GLOB_RECURSE lua_sources CONFIGURE_DEPENDS lua/neap/*.lua lua/meta/native.l
 add_library(neap_library STATIC src/open.c ${library_sources})
 neap_embed(neap_library neap_lua_files "${PROJECT_SOURCE_DIR}/lua" ${lua_sources})
 target_link_libraries(neap_library PUBLIC neap_engine PkgConfig::LUA ZLIB::ZLIB)
+include(src/package/onnx.cmake)
 
 file(GLOB command_sources CONFIGURE_DEPENDS src/cli/*.c)
 add_executable(neap ${command_sources})

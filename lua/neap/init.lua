@@ -26,6 +26,7 @@ neap.io = require "neap.io"
 neap.load = core.internal.on_demand "neap.files.load"
 neap.memory = require "neap.memory"
 neap.nn = require "neap.nn"
+neap.onnx = { export = core.internal.on_demand "neap.onnx.export" }
 neap.optim = require "neap.optim"
 neap.plot = require "neap.plot"
 neap.profile = core.internal.on_demand "neap.profile"

@@ -241,7 +241,8 @@ static bool propagate_custom(pass *self, const neap_task *task) {
 }
 
 static bool may_overwrite(const neap_context *context, const neap_tensor *grad) {
-  return is_tensor(grad) && !context->modes.grad && neap_is_exclusive(grad) && neap_is_dense(&grad->array);
+  return is_tensor(grad) && !context->modes.grad && !context->tracer && neap_is_exclusive(grad) &&
+         neap_is_dense(&grad->array);
 }
 
 // Anomaly mode gets none, since it checks each gradient before adding it.

@@ -104,8 +104,13 @@ static bool sum_members(const neap_closure *closure, neap_node *const *nodes, ne
   return true;
 }
 
+// The check is no part of what the function computes, so a tracer sees neither half of it.
 bool neap_note_checksums(neap_closure *closure, neap_node *const *nodes) {
-  return sum_members(closure, nodes, closure->checksums);
+  const struct neap_tracer *tracer = closure->context->tracer;
+  closure->context->tracer = NULL;
+  bool ok = sum_members(closure, nodes, closure->checksums);
+  closure->context->tracer = tracer;
+  return ok;
 }
 
 static const neap_node *earliest_change(const neap_closure *closure, neap_node *const *nodes,
@@ -126,12 +131,15 @@ bool neap_compare_checksums(const neap_closure *closure, neap_node *const *nodes
   neap_context *context = closure->context;
   neap_storage *again[NEAP_MAX_DEVICES] = {0};
   const neap_node *changed = NULL;
+  const struct neap_tracer *tracer = context->tracer;
+  context->tracer = NULL;
   bool ok = sum_members(closure, nodes, again);
   for (int i = 0; ok && i < NEAP_MAX_DEVICES && closure->checksums[i]; i++) {
     neap_storage *after = sums_for(again, closure->checksums[i]->owner, count_sums(closure));
     if (after) changed = earliest_change(closure, nodes, closure->checksums[i], after, changed);
   }
   for (int i = 0; i < NEAP_MAX_DEVICES; i++) neap_storage_release(again[i]);
+  context->tracer = tracer;
   if (!changed) return !context->failed;
   return neap_fail(context,
                    "%s (%s) met other values when the function was run again, so a variable, a buffer or a "

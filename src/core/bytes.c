@@ -3,6 +3,7 @@
 #include "core/address.h"
 #include "core/batch.h"
 #include "core/deferral.h"
+#include "core/tracer.h"
 
 bool neap_check_computed(const neap_array *array) {
   neap_context *context = array->device->context;
@@ -32,7 +33,7 @@ static void *settled_address(const neap_array *array, bool writes) {
 
 static void *address_of(const neap_array *array, bool writes) {
   neap_context *context = array->device->context;
-  if (context->failed) return NULL;
+  if (context->failed || (context->tracer && !context->tracer->expose(array, writes))) return NULL;
   if (!array->storage->proxy) return settled_address(array, writes);
   if (!neap_check_not_escaped(array)) return NULL;
   if (neap_is_batched(array))

@@ -96,6 +96,8 @@ struct neap_context {
   uint64_t pass_start;       // storages_made when the outermost backward pass began, plus one; or 0
   bool has_batched;          // a vmap has run
 
+  const struct neap_tracer *tracer; // NULL unless an export is watching; see core/tracer.h
+
   neap_launching launching;
   const struct neap_deferral *deferral; // NULL until a compiled function is called
   struct neap_queue *queue;

@@ -10,6 +10,7 @@
 #include "core/kernel_table.h"
 #include "core/loop.h"
 #include "core/profile.h"
+#include "core/tracer.h"
 
 bool neap_launch_part(neap_kernel_id kernel, const neap_array *const *arrays, const void *options) {
   neap_device *device = arrays[0]->device;
@@ -25,6 +26,7 @@ bool neap_launch_part(neap_kernel_id kernel, const neap_array *const *arrays, co
 
 bool neap_launch(neap_kernel_id kernel, const neap_array *const *arrays, const void *options) {
   const neap_device *device = arrays[0]->device;
+  if (device->context->tracer) return device->context->tracer->launch(kernel, arrays, options);
   if ((device->proxy_count || device->context->vmaps) && neap_needs_batching(kernel, arrays, options))
     return neap_launch_batched(kernel, arrays, options);
   return neap_launch_plain(kernel, arrays, options);

@@ -352,8 +352,9 @@ typedef struct neap_solve_options {
   bool is_upper, has_unit_diagonal; // of a triangular matrix
 } neap_solve_options;
 
+// A tracer is shown the compositions that stand in for the optional kernels.
 static inline bool neap_has_kernel(const neap_device *device, neap_kernel_id kernel) {
-  return device->backend->kernels[kernel] != NULL;
+  return device->backend->kernels[kernel] != NULL && !device->context->tracer;
 }
 
 #ifdef __SANITIZE_ADDRESS__

@@ -1,5 +1,6 @@
 // Running ops that return new tensors. in_place.c has the other half.
 #include "core/batch.h"
+#include "core/tracer.h"
 #include "gate/complex.h"
 
 const char neap_zero_gradient;
@@ -143,7 +144,7 @@ neap_tensor *neap_run(neap_call *call) {
   neap_modes modes = context->modes;
   if (neap_is_primitive(call->op)) context->modes.grad = false, context->modes.tangents = 0;
   const char *outer = neap_watch_launches(context);
-  neap_tensor *result = call->op->run(context, call);
+  neap_tensor *result = context->tracer ? context->tracer->run(call) : call->op->run(context, call);
   neap_check_unlaunched(context, call->op, call->op->kind == NEAP_COMPOSITE, outer);
   context->modes = modes;
   return result;

@@ -141,6 +141,8 @@ function reparametrize.spectral_norm(...)
   -- Outside training the vectors are used as they are, so those that were never refined for this weight must be.
   function definition.prepare(module)
     if vouch(module[left]) then return end
+    -- This is done once, and so is no part of an exported model.
+    local _ <close> = private.set_tracing(false) and setmetatable({}, { __close = function() private.set_tracing(true) end })
     local _ <close> = core.no_grad()
     local _ <close> = core.autocast(false)
     local u, v = widened(module[left]), widened(module[right])

@@ -372,7 +372,8 @@ static int call_compiled(lua_State *L) {
   self->calls++;
   if (call->function && call->thread != L && !neap_runs_or_waits(call->thread))
     neap_leave(L, state, neap_enter(L, state), "compile", 0);
-  if (call->function || call->is_replaying || self->is_freed || state->context.collecting) {
+  if (call->function || call->is_replaying || self->is_freed || state->context.collecting ||
+      state->context.tracer) {
     lua_callk(L, lua_gettop(L) - 2, LUA_MULTRET, 0, return_results);
     return lua_gettop(L) - 1;
   }

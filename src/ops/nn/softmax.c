@@ -14,9 +14,9 @@ NEAP_GRADIENT(softmax_gradient) {
   enum { DIM = 1, IS_LOG };
   neap_tensor *y = SAVED_OUTPUT(0);
   neap_softmax_options options = {.is_log = SAVED(IS_LOG).integer};
-  if (context->modes.grad && options.is_log)
-    return OP(addcmul, grad, OP(exp, y), OP(sum, grad, SAVED(DIM), true), -1);
-  if (context->modes.grad) return OP(mul, y, OP(sub, grad, OP(sum, OP(mul, grad, y), SAVED(DIM), true)));
+  bool composes = context->modes.grad || context->tracer;
+  if (composes && options.is_log) return OP(addcmul, grad, OP(exp, y), OP(sum, grad, SAVED(DIM), true), -1);
+  if (composes) return OP(mul, y, OP(sub, grad, OP(sum, OP(mul, grad, y), SAVED(DIM), true)));
   if (!y || !neap_axis(context, SAVED(DIM), y->array.ndim, &options.axis)) return NULL;
   neap_tensor *dx = neap_empty_like(&y->array, y->array.device, y->array.dtype);
   return dx && neap_launch(NEAP_KERNEL_SOFTMAX_GRAD, NEAP_ARRAYS(&dx->array, &grad->array, &y->array),

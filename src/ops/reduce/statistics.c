@@ -114,7 +114,8 @@ NEAP_RUN(spread) {
   if (!neap_check_floating(x) || !neap_axes(context, dims, x->array.ndim, &axes)) return NULL;
   double freedom = fmax(0, (double)neap_reduced_count(&x->array, axes) - correction);
   // The deviations are shrunk, exactly, by a power of two, so that nothing overflows unless the result does.
-  double shrink = freedom > 1 && isfinite(freedom) ? exp2(-ceil(log2(freedom) / 2)) : 1;
+  // An export has no formula for that power.
+  double shrink = freedom > 1 && isfinite(freedom) && !context->tracer ? exp2(-ceil(log2(freedom) / 2)) : 1;
   neap_tensor *wide = neap_widened(x);
   neap_tensor *centred = OP(add_scaled, OP(mul, OP(mean, wide, dims, true), -shrink), wide, shrink);
   // A second pass removes what rounding the mean left, which matters when the mean dwarfs the spread.

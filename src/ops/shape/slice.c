@@ -133,7 +133,7 @@ static neap_tensor *join_in_layout(const neap_backward *backward) {
 
 NEAP_GRADIENT(split_along_gradient) {
   enum { AXIS = 1 };
-  if (!context->modes.grad) return join_in_layout(backward);
+  if (!context->modes.grad && !context->tracer) return join_in_layout(backward);
   int count = backward->node->output_count;
   neap_tensor **grads = neap_allocate(context, (size_t)count * sizeof(neap_tensor *));
   if (!grads) return NULL;

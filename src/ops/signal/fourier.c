@@ -2,6 +2,7 @@
 // parts.
 #include <math.h>
 
+#include "core/integers.h"
 #include "ops/creation.h"
 
 // fourier_along(x, axis, length, parts, is_inverse, doubles, scale), as NEAP_KERNEL_FOURIER defines it. The
@@ -83,14 +84,15 @@ static bool read_signal(const neap_call *call, const neap_array *x, signal *want
   return true;
 }
 
+// An export must see the same steps at every size, so for it these two take no short cut.
 static neap_tensor *cropped(neap_tensor *x, int axis, int64_t length) {
-  if (!x || x->array.shape[axis] <= length) return x;
+  if (!x || (x->array.shape[axis] <= length && !x->context->tracer)) return x;
   neap_context *context = x->context;
-  return OP(slice, x, axis, 0, length, 1);
+  return OP(slice, x, axis, 0, neap_smaller(length, x->array.shape[axis]), 1);
 }
 
 static neap_tensor *padded(neap_tensor *x, int axis, int64_t length) {
-  if (!x || x->array.shape[axis] == length) return x;
+  if (!x || (x->array.shape[axis] == length && !x->context->tracer)) return x;
   neap_context *context = x->context;
   neap_array layout = x->array;
   layout.shape[axis] = length;

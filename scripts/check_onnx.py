@@ -25,6 +25,9 @@ import onnxruntime
 
 onnxruntime.set_default_logger_severity(4)
 
+# ONNX does not say whether a NaN wins in MaxPool, and docs/onnx.md lists that.
+KNOWN_DIFFERENCE = re.compile(r"max_pool.*nan")
+
 
 def distance(expected, actual):
     """The largest difference, relative to the largest element if that is above 1."""
@@ -85,6 +88,8 @@ def main():
             verdict, detail = judge(*rest) if verdict == "exported" else (verdict, rest[0])
             if verdict == "refused" and ("[neap]" in detail or not re.match(r"[^:]+:\d+: ", detail)):
                 verdict = "failed"
+            if verdict == "failed" and detail.startswith("differs") and KNOWN_DIFFERENCE.search(name):
+                verdict = "known"
             counts[verdict] += 1
             if given.verbose or not is_sweep or verdict == "failed":
                 print(f"{verdict:12}{name[:130]}: {' '.join(detail.split())[:260]}", flush=True)

@@ -91,7 +91,8 @@ end, { "b", "t", 8 })
 add("sorting", function(x, ids)
   return x:sort(2), x:argmax(3), x:cumsum(2), F.one_hot(ids, 8), x:gather(3, ids:unsqueeze(3)), x:topk(2)
 end, { "b", "t", 8 }, { "b", "t", ids = 8 })
-add("einsum", function(a, b) return neap.einsum("btd,bsd->bts", a, b) end, { "b", "t", 8 }, { "b", "s", 8 })
+add("einsum", function(a, b) return neap.einsum("btd,bsd->bts", a, b), neap.einsum("btd,bsd,bse->bte", a, b, b) end,
+  { "b", "t", 8 }, { "b", "s", 8 })
 
 local function with_gradient(network)
   network:eval()

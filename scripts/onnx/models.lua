@@ -64,6 +64,15 @@ function examples.fourier_operator(name)
     { { "points", "batch" } })
 end
 
+function examples.llama(name)
+  local llama, files = require "lib.llama", require "spec.support.files"
+  files.open_folder()
+  require("spec.support.tiny_models").write_llama(files.path ".")
+  local model = llama.read_model(llama.open(files.path ".")):to "float32"
+  files.remove_folder()
+  add(name, model, tokens(model.vocabulary_size), TEXT)
+end
+
 function examples.policy_gradient(name)
   local policy = variables_of(name, "move").policy
   add(name, function(state) return policy(state).probs end, noise(4))

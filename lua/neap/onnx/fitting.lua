@@ -165,8 +165,7 @@ local MAX_MULTIPLIED = 12 -- of the latest sizes
 
 ---@param axes neap.onnx.Term[]
 function fitting.new(axes)
-  local self = setmetatable({ axes = axes, of_axes = products(axes, 4), sizes = {}, by_axes = {} }, Fitter)
-  return self
+  return setmetatable({ axes = axes, of_axes = products(axes, 4), sizes = {}, by_axes = {} }, Fitter)
 end
 
 fitting.term = term
@@ -190,19 +189,32 @@ function Fitter:offer(size)
   table.insert(self.sizes, 1, size)
 end
 
+local function as_integers(series)
+  local whole = {}
+  for run, item in ipairs(series) do
+    whole[run] = math.tointeger(item)
+    if not whole[run] then return nil end
+  end
+  return whole
+end
+
+---Whether it is constant, or a line in a product of the axes.
+function Fitter:is_simple(series)
+  local whole = as_integers(series)
+  return fitting.is_constant(series) or whole and by_axes(self, whole, key_of(whole))
+end
+
 ---@param series number[]
 ---@return neap.onnx.Term?
 function Fitter:fit(series)
-  local whole = map(series, function(item) return math.tointeger(item) or false end)
-  local is_whole = true
-  for run = 1, #series do is_whole = is_whole and whole[run] end
-  local found = is_whole and (by_axes(self, whole, key_of(whole)) or first_fit(self.sizes, whole_line, whole))
+  local whole = as_integers(series)
+  local found = whole and (by_axes(self, whole, key_of(whole)) or first_fit(self.sizes, whole_line, whole))
   if found then return found end
   local singles = nodes.extended(self.axes, table.unpack(self.sizes, 1, math.min(#self.sizes, MAX_MULTIPLIED)))
   local terms = products(singles, 3)
   table.move(self.of_axes, 1, #self.of_axes, #terms + 1, terms)
   local simple = products(singles, 2)
-  return is_whole and (first_fit(terms, whole_line, whole) or first_fit(singles, sum_of_two, whole, simple)
+  return whole and (first_fit(terms, whole_line, whole) or first_fit(singles, sum_of_two, whole, simple)
       or first_fit(singles, quotient, whole) or first_fit(singles, bounded, whole))
     or first_fit(terms, power_of_line, series) or first_fit(simple, ratio, series, simple)
 end

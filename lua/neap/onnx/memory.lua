@@ -86,18 +86,17 @@ local function adopt(self, array, storage)
 end
 
 local function spread(self, array, source, compact)
-  local _, long_axes = table.concat(compact, " "):gsub("%f[%d]1%f[%D]", "")
+  local is_vector = nodes.numel(compact) == math.max(table.unpack(compact))
   return self:bind_view(array, source, function(value)
     local result = nodes.expand(nodes.reshape(value, nodes.held_shape(compact, array.dtype)),
       nodes.held_shape(array.shape, array.dtype))
-    if #compact - long_axes == 1 then result.node.spreads = { value = value, shape = compact } end
+    if is_vector then result.node.spreads = { value = value, shape = compact } end
     return result
   end)
 end
 
 ---The view that the array is.
 function Memory:find(array)
-  if array.is_batched then error("vmap cannot be exported; give the function a batch dimension", 0) end
   local storage, key = storage_of(self, array), key_of(array)
   -- Two views may lie alike at this size only, so the tensor's own comes first.
   local own = self.by_address[array.address]
@@ -114,7 +113,11 @@ function Memory:find(array)
     return storage.roots[1]
   end
   for _, root in ipairs(storage.roots) do
-    if layouts.contains(root.array, array) then return self:bind_view(array, root, layouts.window(root.array, array)) end
+    if layouts.contains(root.array, array) then
+      -- A window may overlap itself, and then a write to part of it cannot go through the rest.
+      local read, write = layouts.window(root.array, array)
+      return self:bind_view(array, root, read, layouts.is_dense(array) and write)
+    end
   end
   return self:bind(array, storage.is_older and constant(private.tensor_at(array.address), array)
     or nodes.refusal "reads memory outside the tensor that it was given")
@@ -159,7 +162,6 @@ end
 
 ---Whether anything in the array's storage depends on the inputs.
 function Memory:varies(array)
-  if array.is_batched then return true end
   local storage = storage_of(self, array)
   for _, root in ipairs(storage.roots) do
     if root.value.node.varies then return true end

@@ -33,7 +33,7 @@ end
 local function first_difference(model, run)
   for place, a in ipairs(model.nodes) do
     local b = run.nodes[place]
-    if not b then return a, "is left out" end
+    if not b then return a, "takes fewer steps" end
     local is_same = a.op == b.op and #a.inputs == #b.inputs and a.number == b.number and a.dtype == b.dtype
     for i, input in ipairs(a.inputs) do is_same = is_same and same_value(input, b.inputs[i]) end
     if not is_same or a.values and #a.values ~= #b.values then return a.site ~= 0 and a or b, "takes other steps" end
@@ -71,8 +71,7 @@ end
 
 local function refuse_difference(culprit, what, model, run, axes)
   refuse(culprit, "%s at %s than at %s, so a size would be frozen; avoid loops and branches over a dynamic axis, "
-    .. "or narrow it with axis_limits", what == "is left out" and "takes fewer steps" or what, show_sizes(run, axes),
-    show_sizes(model, axes))
+    .. "or narrow it with axis_limits", what, show_sizes(run, axes), show_sizes(model, axes))
 end
 
 -- Ops take short cuts of their own at small sizes, so there only the script's calls must follow the others'.
@@ -93,17 +92,21 @@ local function check_calls(alike, others, axes)
     end
     if not is_same then table.remove(all, i) end
   end
-  local fitter = fitter_for(all, axes)
+  local fitter, usual = fitter_for(all, axes), {}
+  for _, run in ipairs(all) do usual[#usual + 1] = run.is_alike and run or nil end
+  local usual_fitter = fitter_for(usual, axes)
+  local function check(place, list, i)
+    local function read(run) return run.calls[place][list][i] end
+    local series = series_of(all, read)
+    local is_lawful = list == "sizes" or fitting.is_constant(series) or fitter:fit(series)
+    if not is_lawful or usual_fitter:is_simple(series_of(usual, read)) and not fitter:is_simple(series) then
+      refuse_difference(model.calls[place], "follows another rule", model, others[1], axes)
+    end
+    return series
+  end
   for place, call in ipairs(model.calls) do
-    for i = 1, #call.numbers do
-      local series = series_of(all, function(run) return run.calls[place].numbers[i] end)
-      if not fitting.is_constant(series) and not fitter:fit(series) then
-        refuse_difference(call, "takes a number by another rule", model, others[1], axes)
-      end
-    end
-    for i = 1, #call.sizes do
-      fitter:offer(fitting.term(series_of(all, function(run) return run.calls[place].sizes[i] end), error))
-    end
+    for i = 1, #call.numbers do check(place, "numbers", i) end
+    for i = 1, #call.sizes do fitter:offer(fitting.term(check(place, "sizes", i), error)) end
   end
 end
 
@@ -163,17 +166,18 @@ return function(runs, axes)
     if culprit and number > 1 and run.thin_sizes == model.thin_sizes then
       refuse_difference(culprit, what, model, run, axes)
     end
+    run.is_alike = not culprit
     if run ~= model then table.insert(culprit and others or alike, run) end
   end
   if #others > 0 then check_calls(alike, others, axes) end
-  for i, axis in ipairs(axes) do
+  for i = 1, #axes do
     local seen, distinct = {}, 0
     for _, run in ipairs(alike) do
       if not seen[run.sizes[i]] then seen[run.sizes[i]], distinct = true, distinct + 1 end
     end
     if distinct < 3 and #others > 0 then
       local culprit, what = first_difference(model, others[#others])
-      refuse_difference(culprit, what .. " along " .. axis.name, model, others[#others], axes)
+      refuse_difference(culprit, what, model, others[#others], axes)
     end
   end
   local fitter = fitter_for(alike, axes)

@@ -45,6 +45,7 @@ return function(axes, run_at)
 
   local centre, taken = {}, {}
   for number, axis in ipairs(axes) do centre[number] = axis.size end
+  if #axes > 0 then run_at(centre) end -- a first call may fill the function's caches
   local best = assert(try(centre))
   -- While one axis varies, the others are small, unlike each other, and clear of the short cuts at size 1.
   for number, axis in ipairs(axes) do

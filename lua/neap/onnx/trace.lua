@@ -62,6 +62,10 @@ local function translate(self, call)
     local argument = call[i]
     if is_array(argument) and nodes.PARTS[argument.dtype] and not takes_complex[call.name] then return nil end
     arguments[i] = is_array(argument) and self.memory:read(argument) or argument
+    if type(argument) == "table" and is_array(argument[1]) then
+      arguments[i] = {}
+      for place, array in ipairs(argument) do arguments[i][place] = self.memory:read(array) end
+    end
   end
   local results = { translation(table.unpack(arguments, 1, call.n)) }
   return results[1] and results or nil
@@ -71,7 +75,9 @@ function Trace:enter(made, call)
   if call.name == "backward" or call.name == "backward_from_list" then
     error("changes .grad, which an ONNX model does not have; use neap.autograd.grad", 0)
   end
-  if call.name:find "^vmap_" then error("vmap cannot be exported; give the function a batch dimension", 0) end
+  if call.is_in_vmap or call.name:find "^vmap_" then
+    error("runs under vmap, which cannot be exported; give the function a batch dimension", 0)
+  end
   if call.name == "index" or call.name == "index_put" then note_ranges(self, call) end
   local outer = self.frames[#self.frames]
   local frame = { call = call, made = made, only_checks = ONLY_CHECKS[call.name] or outer and outer.only_checks }
@@ -140,10 +146,9 @@ end
 
 function Trace:read(_, array)
   local frame = self.frames[#self.frames]
-  if self.memory:varies(array) and not (frame and frame.only_checks) then
-    error("reads a value that depends on the inputs, so a branch, size or number would be frozen; "
-      .. "use neap.where or a mask", 0)
-  end
+  if not self.memory:varies(array) or frame and frame.only_checks then return end
+  if frame then error("takes a size or a step from values that depend on the inputs, and so " .. NO_COUNTERPART, 0) end
+  error("reads a value that depends on the inputs, so a branch or a number would be frozen; use neap.where or a mask", 0)
 end
 
 function Trace:write(_, array)

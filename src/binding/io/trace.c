@@ -1,6 +1,5 @@
 // Shows a function's ops, launches and uses of bytes to a watcher in Lua, which is lua/neap/onnx/trace.lua.
 #include "binding/handle.h"
-#include "core/batch.h"
 #include "core/kernel_table.h"
 #include "core/tracer.h"
 #include "ops/index/indexing.h"
@@ -19,7 +18,7 @@ static void push_array(lua_State *L, const neap_array *array) {
     return;
   }
   const neap_storage *storage = neap_backing(array->storage);
-  lua_createtable(L, 0, 9);
+  lua_createtable(L, 0, 8);
   lua_pushlightuserdata(L, (void *)array), lua_setfield(L, -2, "address");
   push_integers(L, array->ndim, array->shape), lua_setfield(L, -2, "shape");
   push_integers(L, array->ndim, array->strides), lua_setfield(L, -2, "strides");
@@ -28,7 +27,6 @@ static void push_array(lua_State *L, const neap_array *array) {
   neap_set_integer(L, "storage", (lua_Integer)storage->serial);
   neap_set_integer(L, "capacity", (lua_Integer)(storage->bytes / neap_dtype_size(array->dtype)));
   neap_set_boolean(L, "is_lent", storage->loan || storage->lender);
-  neap_set_boolean(L, "is_batched", neap_is_batched(array));
 }
 
 static void push_tensors(lua_State *L, int count, neap_tensor *const *tensors) {
@@ -95,7 +93,7 @@ static int deliver(lua_State *L) {
   lua_pushfstring(L, "%s%s", is_derivative ? "the gradient of " : "",
                   is_derivative    ? origin->op_name
                   : origin->called ? origin->called
-                                   : "this call");
+                                   : "this line");
   lua_pushinteger(L, (lua_Integer)context->storages_made);
   lua_call(L, 3 + self->push(L, self), 1);
   self->answer = lua_toboolean(L, -1);
@@ -117,6 +115,7 @@ static int push_call(lua_State *L, const event *self) {
   for (int i = 0; i < call->count; i++) push_argument(L, call, call->arguments[i]), lua_rawseti(L, -2, i + 1);
   neap_set_integer(L, "n", call->count);
   neap_set_string(L, "name", call->op->name);
+  neap_set_boolean(L, "is_in_vmap", call->context->vmaps != NULL);
   neap_set_boolean(L, "is_primitive", neap_is_primitive(call->op));
   if (call->target) push_array(L, &call->target->array), lua_setfield(L, -2, "target");
   return 1;

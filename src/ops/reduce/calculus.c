@@ -48,7 +48,8 @@ NEAP_RUN(trapezoid) {
   if (!y || !neap_position(context, "dimension", ARGUMENT(DIM).integer, y->array.ndim, &index)) return NULL;
   int axis = (int)index;
   double gap = neap_is_none(ARGUMENT(DX)) ? 1 : ARGUMENT(DX).real;
-  if (!x && !IS(cumulative_trapezoid) && y->array.shape[axis] > 1) { // one pass, with no temporary
+  // One pass, with no temporary. An export needs the form that serves every size.
+  if (!x && !IS(cumulative_trapezoid) && y->array.shape[axis] > 1 && !context->tracer) {
     neap_tensor *ends = OP(add, OP(select, y, axis + 1, 1), OP(select, y, axis + 1, -1));
     return neap_as_dtype(OP(mul, OP(add_scaled, OP(sum, trimmed(y, axis, 1, 1), axis + 1), ends, 0.5), gap),
                          dtype);

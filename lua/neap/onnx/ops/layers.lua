@@ -23,6 +23,23 @@ end
 
 function ops.matmul(a, b) return new("MatMul", { factor(a), factor(b) }) end
 
+-- neap orders the products by their sizes, which may be dynamic. The operator takes only plain equations.
+function ops.einsum(equation, operands)
+  local terms, sizes, factors = (equation:gsub("%s", "")):match "^([%l,]+)%->%l*$", {}, {}
+  if not terms or #operands < 3 then return nil end
+  for letters in (terms .. ","):gmatch "(%l*)," do
+    local x = operands[#factors + 1]
+    if not x or not nodes.is_floating(x.dtype) or #letters ~= #x.shape or #letters == 0 then return nil end
+    for dim, size in ipairs(x.shape) do
+      local letter = letters:sub(dim, dim)
+      if (sizes[letter] or size) ~= size or letters:find(letter, dim + 1, true) then return nil end
+      sizes[letter] = size
+    end
+    factors[#factors + 1] = widened(x)
+  end
+  return new("Einsum", factors, { equation = (equation:gsub("%s", "")) })
+end
+
 function ops.linear(x, weight, bias)
   if #x.shape < 3 or #weight.shape ~= 2 then return nil end
   local y = new("MatMul", { factor(x), turned(factor(weight), 2) })

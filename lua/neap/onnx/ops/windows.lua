@@ -108,18 +108,20 @@ local function repeated(x, counts)
     { mode = "nearest", coordinate_transformation_mode = "asymmetric", nearest_mode = "floor" })
 end
 
--- Only for windows that tile the input.
+-- Each channel is spread by a filter of its own, where all the windows have one divisor.
 function ops.avg_pool_grad(y, words, shape)
   local window, rest = read_window(words)
-  local cut = {}
+  if rest.is_adaptive then return nil end
+  window.group, window.output_padding = shape[2], {}
   for axis = 1, rest.rank do
-    if rest.is_adaptive or window.kernel_shape[axis] ~= window.strides[axis] or window.pads[axis] ~= 0 then return nil end
-    cut[axis] = slack(window, axis, shape[axis + 2], y.shape[axis + 2])
-    if cut[axis] < 0 then return nil end
+    window.output_padding[axis] = slack(window, axis, shape[axis + 2], y.shape[axis + 2])
+    local is_uneven = window.pads[axis] > 0 and rest.counts_padding == 0 and rest.divisor == 0
+    if window.output_padding[axis] < 0 or is_uneven then return nil end
   end
-  local x = repeated(widened(y), window.strides) / (rest.divisor ~= 0 and rest.divisor or nodes.numel(window.strides))
-  local sides = nodes.extended({ table.unpack({ 0, 0, 0, 0, 0, 0, 0 }, 1, rest.rank + 4) }, table.unpack(cut))
-  return new("Pad", { x, integers(sides) })
+  y = widened(y)
+  local share = 1 / (rest.divisor ~= 0 and rest.divisor or nodes.numel(window.kernel_shape))
+  local filters = nodes.full(share, y.dtype, nodes.extended({ shape[2], 1 }, table.unpack(window.kernel_shape)))
+  return new("ConvTranspose", { y, filters }, window)
 end
 
 local function plane_size(shape) return nodes.numel { table.unpack(shape, 3) } end

@@ -145,6 +145,19 @@ describe("a safetensors file", function()
       { checkpoint '{"code":"os.exit()"}', "no known kind" },
     })
   end)
+
+  it("is refused if its checkpoint's keys would take quadratic time", function()
+    local function keyed(key_of)
+      local entries = {}
+      for i = 1, 1 << 14 do entries[i] = key_of(i) .. ",1" end
+      return files.checkpoint('["x",{"tensor":"x"},"keyed",[' .. table.concat(entries, ",") .. "]]")
+    end
+    assert.equal(1, load("safetensors", keyed(function(i) return i * 1000 end)).keyed[5000])
+    refuses_each("safetensors", {
+      { keyed(function(i) return i * ((1 << 14) - 1) end), "100000000 collisions" },
+      { keyed(function(i) return ("%.17g"):format(1.5 + i * 2 ^ -50) end), "100000000 collisions" },
+    })
+  end)
 end)
 
 describe("an error", function()
@@ -202,7 +215,8 @@ describe("a .npz file", function()
     refuses_each("npz", {
       { zip { { "a.npy", array }, { "b.npy", npy("<U2", "", "a") } }, "'b'", "truncated" },
       { zip { { "a.npy", npy("<U9999999999", "4000000, 4000000", "") } }, "'a'", "truncated" },
-      { zip { { "a.npy", array }, { "notes.txt", "" } }, "'notes.txt', which is not a .npy file" },
+      { zip { { "notes.txt", "" } }, "'notes.txt', and no .npy file" },
+      { zip { { "a.npy", array }, { "a", "" } }, "both 'a' and 'a.npy'" },
       { zip { { "a.npy", array }, { "a.npy", array } }, "'a.npy' twice" },
       { zip { { "a.npy", array, method = 12 } }, "a method that NumPy does not write" },
       { zip { { "a.npy", array, method = 8, size = 1 << 31 } }, "more bytes than the archive can hold" },
@@ -231,10 +245,12 @@ describe("a .npz file", function()
     rawset(io, "stderr", { write = function(_, ...) warning = table.concat { ... } end })
     for cause, bytes in pairs {
       pickled = npy("|O", "", "."), times = npy("<M8[ns]", "", "12345678"), Unicode = npy("<U1", "", "abcd"),
-      structured = files.npy_with_header("{'descr': [('a', '<f4')]}", ""),
-      ["2^24 strings"] = npy("<U0", "1000000, 1000000", ""), ["past the limit"] = npy("|S1", "1000000000, 0", ""),
+      structured = files.npy_with_header("{'descr': [('a', '<f4')]}", ""), ["2^63"] = npy("<u8", "", ("\xFF"):rep(8)),
+      ["not a .npy file"] = "notes", ["2^24 strings"] = npy("<U0", "1000000, 1000000", ""),
+      ["past the limit"] = npy("|S1", "1000000000, 0", ""),
     } do
-      local loaded = load("npz", zip { { "\u{9B}b.npy", bytes }, { "a.npy", array } })
+      local name = bytes == "notes" and "\u{9B}b" or "\u{9B}b.npy"
+      local loaded = load("npz", zip { { name, bytes }, { "a.npy", array } })
       check.values({ 1, 256 }, loaded.a)
       assert.is_nil(loaded.c)
       assert.truthy(warning:find([[file.npz loads without '\xC2\x9Bb']], 1, true) and warning:find(cause, 1, true))

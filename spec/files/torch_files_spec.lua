@@ -193,9 +193,40 @@ describe("a PyTorch file", function()
     end
   end)
 
-  it("is refused if a compressed storage fails its checksum", function()
-    local whole = files.zip { { "data.pkl", p.whole(six) }, { "data/0", ("x"):rep(24), method = 8 } }
-    check.leaves_nothing(check.raises, function() load((whole:gsub("xxx", "xyx"))) end, "damaged", "CRC")
+  it("is refused if a storage or the pickle fails its checksum, where it has one", function()
+    local function whole(method, crc)
+      return files.zip {
+        { "data.pkl", p.whole(list(six, text "www")), method = method, crc = crc },
+        { "data/0", ("x"):rep(24), method = method, crc = crc },
+      }
+    end
+    for _, letters in ipairs { "xxx", "www" } do
+      for _, method in ipairs { 0, 8 } do
+        local damaged = whole(method):gsub(letters, "abc")
+        check.leaves_nothing(check.raises, function() load(damaged) end, "damaged", "CRC")
+      end
+    end
+    assert.equal("www", load(whole(0, 0))[2])
+    refuses(files.zip { { "data.pkl", p.whole "N" .. "N." } }, "goes on after its pickle")
+  end)
+
+  it("has one checksum for a storage that is read in pieces", function()
+    local bytes = ("abcde"):rep(1000000)
+    local whole = files.zip {
+      { "data.pkl", p.whole(p.storage("Byte", "0", #bytes)) }, { "data/0", bytes, crc = 0x4387F13D },
+    }
+    for _, device in ipairs(check.devices) do
+      assert.equal(#bytes, load(whole, device):numel())
+      check.raises(function() load(whole:sub(1, 3000000) .. "?" .. whole:sub(3000002), device) end, "CRC")
+    end
+  end)
+
+  it("can be saved again as a checkpoint", function()
+    local view = tensor(six, 1, { 2 }, { 3 })
+    local loaded = load(p.zipped(dict(int(0), list(p.none, grid), text "view", view), stored_six))
+    neap.save(loaded, files.path "again.safetensors")
+    local again = neap.load(files.path "again.safetensors")
+    assert.same({ false, loaded[0][2]:tolist(), { 2, 5 } }, { again[0][1], again[0][2]:tolist(), again.view:tolist() })
   end)
 
   it("may view a part of a storage, as the oldest do", function()

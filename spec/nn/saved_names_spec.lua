@@ -63,5 +63,7 @@ describe("load_state_dict", function()
     check.raises(function() model:load_state_dict(renamed(model, "^", "net.")) end, "state's names start with 'net.'")
     check.raises(function() model:load_state_dict(model[1]:state_dict()) end, "module's names start with '0.'")
     check.raises(function() model:load_state_dict { epoch = 1, model = model:state_dict() } end, "its field 'model'")
+    local both = { ema = model:state_dict(), model = model:state_dict() }
+    check.raises(function() model:load_state_dict(both) end, "its field 'ema' or 'model'")
   end)
 end)

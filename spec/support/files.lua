@@ -77,8 +77,8 @@ function files.zip(members)
   for _, member in ipairs(members) do
     local name, bytes = member[1], member[2]
     local stored = member.method == 8 and string.pack("<BI2I2", 1, #bytes, #bytes ~ 0xFFFF) .. bytes or bytes
-    local fields = string.pack("<I2I2I2I4I4I4I4I2I2", 20, 0, member.method or 0, 0x210000, crc32(bytes), #stored,
-      member.size or #bytes, #name, 0)
+    local fields = string.pack("<I2I2I2I4I4I4I4I2I2", 20, 0, member.method or 0, 0x210000,
+      member.crc or crc32(bytes), #stored, member.size or #bytes, #name, 0)
     directory = directory .. "PK\1\2\20\0" .. fields .. ("\0"):rep(10) .. string.pack("<I4", #body) .. name
     body = body .. "PK\3\4" .. fields .. name .. stored
   end

@@ -149,6 +149,7 @@ bool neap_read_npy_header(neap_context *context, const neap_source *source, int6
 bool neap_read_npy_data(neap_context *context, const neap_source *source, neap_contents *contents,
                         neap_stored *stored) {
   if (stored->problem) return true;
+  stored->is_optional = true;
   return stored->encoding ? neap_read_stored(contents->device, source, stored)
                           : neap_read_npy_text(context, source, contents, stored);
 }

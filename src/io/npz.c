@@ -13,6 +13,7 @@ enum { SUFFIX_BYTES = sizeof SUFFIX - 1, MAX_NAME_BYTES = 1000 };
 static bool read_array(const neap_archive *archive, const zip_stat_t *entry, neap_stored *stored,
                        neap_contents *loading) {
   neap_context *context = archive->context;
+  if (stored->problem) return true;
   neap_source member = neap_open_member(archive, (int64_t)entry->index);
   if (!member.stream || !neap_read_npy_header(context, &member, (int64_t)entry->size, stored))
     neap_blame_stored(context, stored);
@@ -21,29 +22,44 @@ static bool read_array(const neap_archive *archive, const zip_stat_t *entry, nea
   return neap_close_member(archive, &member, stored->name, loading && !stored->problem);
 }
 
+static bool is_array(const char *name) {
+  size_t length = strlen(name);
+  return length >= SUFFIX_BYTES && strcmp(name + length - SUFFIX_BYTES, SUFFIX) == 0;
+}
+
+static neap_stored *add_other(const neap_archive *archive, const char *name, neap_contents *contents) {
+  char twin[UINT16_MAX + sizeof SUFFIX];
+  snprintf(twin, sizeof twin, "%s" SUFFIX, name);
+  if (neap_zip.zip_name_locate(archive->zip, twin, 0) >= 0)
+    return neap_fail(archive->context, "it holds both '%.200s' and '%.200s'", name, twin);
+  neap_stored *stored = neap_add_stored(archive->context, contents, name, strlen(name));
+  return stored && neap_set_aside(archive->context, stored, "it is not a .npy file") ? stored : NULL;
+}
+
 static neap_stored *add_member(neap_archive *archive, const zip_stat_t *entry, neap_contents *contents) {
   neap_context *context = archive->context;
-  size_t length = strlen(entry->name);
-  if (length < SUFFIX_BYTES || strcmp(entry->name + length - SUFFIX_BYTES, SUFFIX) != 0)
-    return neap_fail(context, "it holds '%.200s', which is not a .npy file", entry->name);
+  if (!is_array(entry->name)) return add_other(archive, entry->name, contents);
   if (neap_zip.zip_name_locate(archive->zip, entry->name, 0) != (zip_int64_t)entry->index)
     return neap_fail(context, "it holds '%.200s' twice", entry->name);
   if (!neap_claim_member(archive, entry, "NumPy")) return NULL;
-  return neap_add_stored(context, contents, entry->name, length - SUFFIX_BYTES);
+  return neap_add_stored(context, contents, entry->name, strlen(entry->name) - SUFFIX_BYTES);
 }
 
 // Once to list and check the members, and then to load them.
 static bool read_members(neap_archive *archive, neap_contents *contents, bool loads) {
   zip_int64_t count = neap_zip.zip_get_num_entries(archive->zip, 0);
   size_t item = 0;
+  bool has_array = false;
   for (zip_int64_t index = 0; index < count; index++) {
     zip_stat_t entry;
     if (!neap_stat_member(archive, index, &entry)) return false;
     if (neap_is_zip_clutter(entry.name)) continue;
     neap_stored *stored = loads ? &contents->items[item++] : add_member(archive, &entry, contents);
     if (!stored || !read_array(archive, &entry, stored, loads ? contents : NULL)) return false;
+    has_array |= is_array(entry.name);
   }
-  return true;
+  return has_array || contents->count == 0 ||
+         neap_fail(archive->context, "it holds '%.200s', and no .npy file", contents->items[0].name);
 }
 
 bool neap_read_npz(neap_context *context, FILE *file, int64_t size, void *data) {

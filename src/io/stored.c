@@ -4,6 +4,7 @@
 #include <math.h>
 #include <stdlib.h>
 #include <unistd.h>
+#include <zlib.h>
 
 #include "core/bytes.h"
 #include "core/convert.h"
@@ -179,7 +180,17 @@ typedef struct reading {
   char *bytes;          // the tensor's
   int64_t piece_length; // in elements
   _Atomic(const char *) problem;
+  _Atomic uint32_t checksum;
 } reading;
+
+static const char too_large[] =
+    "it holds a uint64 value of 2^63 or more, which no dtype of neap's can hold exactly";
+
+// A whole's CRC is the XOR of its pieces', each moved past what follows it, so they may come in any order.
+static void add_to_checksum(reading *job, const char *bytes, int64_t offset, size_t count) {
+  int64_t following = neap_stored_bytes(job->stored) - offset - (int64_t)count;
+  job->checksum ^= (uint32_t)crc32_combine(crc32_z(0, (const Bytef *)bytes, count), 0, following);
+}
 
 static size_t length_of_piece(const reading *job, int64_t piece) {
   return (size_t)neap_smaller(job->piece_length,
@@ -189,12 +200,12 @@ static size_t length_of_piece(const reading *job, int64_t piece) {
 static bool read_piece(reading *job, int64_t piece, char *values) {
   const neap_encoding *encoding = job->stored->encoding;
   size_t count = length_of_piece(job, piece);
-  int64_t position = job->stored->start + piece * job->piece_length * (int64_t)encoding->size;
-  const char *problem = fetch(job->source, position, values, count * encoding->size);
+  int64_t offset = piece * job->piece_length * (int64_t)encoding->size;
+  const char *problem = fetch(job->source, job->stored->start + offset, values, count * encoding->size);
+  if (!problem && job->stored->checksum) add_to_checksum(job, values, offset, count * encoding->size);
   size_t parts = (size_t)neap_part_count(encoding->dtype);
   if (!problem && job->stored->is_big_endian) reverse_bytes(values, count * parts, encoding->size / parts);
-  if (!problem && encoding->decode && !encoding->decode(values, count))
-    problem = "it holds a uint64 value of 2^63 or more, which no dtype of neap's can hold exactly";
+  if (!problem && encoding->decode && !encoding->decode(values, count)) problem = too_large;
   if (problem) job->problem = problem;
   return !problem;
 }
@@ -223,7 +234,8 @@ bool neap_read_stored(neap_device *device, const neap_source *source, neap_store
   stored->tensor = neap_tensor_with_layout(context, &stored->layout);
   char *bytes = stored->tensor ? neap_writable_bytes(&stored->tensor->array) : NULL;
   if (!bytes) return neap_blame_stored(context, stored);
-  reading job = {source, stored, bytes, PIECE_BYTES / (int64_t)neap_dtype_size(stored->layout.dtype), NULL};
+  reading job = {source, stored, bytes, PIECE_BYTES / (int64_t)neap_dtype_size(stored->layout.dtype),
+                 NULL,   0};
   int64_t pieces = neap_divide_up(neap_numel(&stored->layout), job.piece_length);
   int parts = source->stream ? 1 : (int)neap_smaller(pieces, context->threads);
   if (!device->backend->is_host)
@@ -233,7 +245,14 @@ bool neap_read_stored(neap_device *device, const neap_source *source, neap_store
   else
     read_pieces(&job, 0, pieces, 0);
   const char *problem = job.problem;
-  if (problem) neap_fail(context, "%s", problem);
+  if (problem == too_large && stored->is_optional) {
+    stored->tensor = NULL;
+    neap_set_aside(context, stored, problem);
+  } else if (problem) {
+    neap_fail(context, "%s", problem);
+  } else if (job.checksum != stored->checksum) {
+    neap_fail(context, "it is damaged: a tensor's bytes do not match their CRC");
+  }
   return !context->failed || neap_blame_stored(context, stored);
 }
 

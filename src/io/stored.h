@@ -25,6 +25,8 @@ typedef struct neap_stored {
   neap_array layout;   // to save, an array that the scope holds; to load, a shape and dense strides
   int64_t start;       // of its bytes in the file
   neap_tensor *tensor; // once loaded; the scope holds it
+  uint32_t checksum;   // the CRC-32 that its bytes must have, or 0 for any
+  bool is_optional;    // so values that do not fit set it aside, and are no error
   // Two kinds of NumPy's arrays have no encoding, and give no tensor: text, and those that cannot be read.
   struct {
     size_t width; // of an item, in bytes

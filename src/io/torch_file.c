@@ -30,10 +30,12 @@ static bool read_item(neap_torch_file *file, const neap_torch_reading *reading, 
   neap_source memory = neap_memory_source(&cursor);
   if (!storage) return neap_read_stored(device, &memory, stored);
   stored->start = storage->start;
+  bool is_all_read = neap_stored_bytes(stored) == storage->bytes;
+  if (is_all_read) stored->checksum = storage->checksum;
   if (!archive || storage->member < 0) return neap_read_stored(device, whole, stored);
   neap_source member = neap_open_member(archive, storage->member);
   if (member.stream) neap_read_stored(device, &member, stored);
-  return neap_close_member(archive, &member, storage->key, neap_stored_bytes(stored) == storage->bytes);
+  return neap_close_member(archive, &member, storage->key, is_all_read);
 }
 
 static bool read_items(neap_torch_file *file, const neap_source *whole, const neap_archive *archive) {
@@ -106,8 +108,6 @@ static bool read_byte_order(folder *in, bool *is_big_endian) {
           neap_fail(in->archive.context, "its byteorder is neither little nor big"));
 }
 
-// PyTorch may leave out the checksums, and never compares them. So only a member that another program has
-// compressed is checked.
 static neap_pickled *read_zipped_pickle(neap_torch_file *file, folder *in) {
   zip_stat_t entry;
   int64_t index = locate(in, PICKLE_NAME, NULL), position = 0;
@@ -115,8 +115,9 @@ static neap_pickled *read_zipped_pickle(neap_torch_file *file, folder *in) {
   neap_source member = neap_open_member(&in->archive, index);
   neap_pickled *root =
       member.stream ? neap_read_pickle(file->pickle, &member, &position, (int64_t)entry.size) : NULL;
-  bool is_checked = entry.comp_method != ZIP_CM_STORE && position == (int64_t)entry.size;
-  return neap_close_member(&in->archive, &member, entry.name, is_checked) ? root : NULL;
+  if (root && position < (int64_t)entry.size)
+    neap_fail(file->context, "'%.200s' is damaged: it goes on after its pickle", entry.name);
+  return neap_close_member(&in->archive, &member, entry.name, entry.crc != 0) ? root : NULL;
 }
 
 static bool find_storage(folder *in, neap_torch_storage *storage) {
@@ -129,7 +130,7 @@ static bool find_storage(folder *in, neap_torch_storage *storage) {
                      entry.name, entry.size, storage->bytes);
   storage->is_found = true;
   if (entry.comp_method == ZIP_CM_STORE)
-    storage->start = neap_find_member_bytes(&in->archive, &entry);
+    storage->start = neap_find_member_bytes(&in->archive, &entry), storage->checksum = entry.crc;
   else
     storage->member = index;
   return storage->start >= 0;

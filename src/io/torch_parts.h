@@ -16,6 +16,7 @@ typedef struct neap_torch_storage {
   const neap_encoding *encoding; // NULL if neap has none for its class
   int64_t bytes;
   int64_t start, member; // where its bytes are in the file, or else the archive's compressed member
+  uint32_t checksum;     // of an uncompressed member; PyTorch can be told to write 0 instead
   bool is_found;
   struct neap_torch_reading *readings;
 } neap_torch_storage;

@@ -163,7 +163,7 @@ local function damaged(format, ...) error("its neap.tree is damaged: " .. format
 ---@param names table<string, true> the file's tensors
 ---@return fun(tensors: table<string, any>): any finish puts them in, and returns the value
 function tree.decode(root, names)
-  local slots, is_used, entries = {}, {}, 0
+  local slots, is_used, entries, collisions = {}, {}, 0, 0
 
   local function decode_tagged(node)
     local tag, text = next(node)
@@ -182,9 +182,14 @@ function tree.decode(root, names)
     if depth > MAX_DEPTH or entries > MAX_ENTRIES + 1 then
       error(("its tables are past the limit of %d levels and %d entries"):format(MAX_DEPTH, MAX_ENTRIES), 0)
     end
-    local value = {}
-    for i = 1, #node, 2 do
-      local key, item = decode(node[i], depth + 1), node[i + 1]
+    local value, keys, is_list = {}, {}, true
+    for i = 1, #node // 2 do
+      keys[i] = decode(node[2 * i - 1], depth + 1)
+      is_list = is_list and keys[i] == i
+    end
+    if not is_list then value, collisions = private.table_for_keys(keys, collisions) end
+    for i = 1, #keys do
+      local key, item = keys[i], node[2 * i]
       if type(key) == "table" or key ~= key or value[key] ~= nil then damaged "a key is invalid or repeated" end
       local name = type(item) == "table" and item.tensor
       if name then

@@ -65,14 +65,18 @@ end
 ---@return string
 function saved_names.explain(state, missing, unexpected)
   if #missing == 0 then return "" end
+  local fields = {} -- a checkpoint may hold both a model and its running average
   for _, name in ipairs(unexpected) do
     local value = state[name]
     if type(value) == "table" and core.is_tensor(saved_names.translate(value, { [missing[1]] = true })[missing[1]]) then
-      return (". This is a whole checkpoint; pass its field '%s'"):format(name)
+      fields[#fields + 1] = ("'%s'"):format(name)
     elseif ("." .. name):find "%.parametrizations%." then
       return ". The state has a parametrization that the module lacks; apply the same weight_norm or spectral_norm, " ..
         "or call remove_parametrizations in PyTorch before saving"
     end
+  end
+  if #fields > 0 then
+    return ". This is a whole checkpoint; pass its field " .. table.concat(fields, " or ", 1, math.min(#fields, 8))
   end
   local extra, lacking = added_prefix(missing, unexpected), added_prefix(unexpected, missing)
   return extra and (". The state's names start with '%s', and the module's do not"):format(extra)

@@ -1,6 +1,7 @@
 // The native half of neap.save and neap.load, whose arguments lua/neap/files/ has checked.
 #include "binding/handle.h"
 #include "binding/io/json.h"
+#include "binding/io/keys.h"
 #include "binding/io/pickled.h"
 #include "io/formats.h"
 
@@ -169,8 +170,18 @@ static int window_of(lua_State *L) {
   return 1;
 }
 
+// table_for_keys(keys, collisions) returns an empty table, and the new count.
+static int table_for_keys(lua_State *L) {
+  int64_t collisions = luaL_checkinteger(L, 2);
+  luaL_checktype(L, 1, LUA_TTABLE);
+  neap_push_table_for_keys(L, 1, &collisions);
+  lua_pushinteger(L, collisions);
+  return 2;
+}
+
 void neap_open_tensor_files(lua_State *L, neap_state *state) {
   neap_add_functions(L, state, NEAP_PRIVATE_TABLE, NULL,
                      NEAP_FUNCTIONS({"save_tensors", save_tensors}, {"load_tensors", load_tensors},
-                                    {"format_of", format_of}, {"window_of", window_of}));
+                                    {"format_of", format_of}, {"window_of", window_of},
+                                    {"table_for_keys", table_for_keys}));
 }

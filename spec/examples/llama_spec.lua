@@ -45,6 +45,12 @@ describe("Llama", function()
       for i, run in ipairs(ids:split({ 3, 1, 4 }, 2)) do parts[i] = model(run, cache) end
       check.values(LOGITS, neap.cat(parts, 2)[{ 1, {}, 1 }], 1e-5)
     end)
+
+    it("attaches an adapter where the model is, on " .. device, function()
+      local model = read_model():to(device)
+      for _, parameter in ipairs(lora.attach(model, 2):parameters()) do assert.equal(device, parameter.device) end
+      check.values(LOGITS, model(neap.tensor(IDS, { device = device }))[{ 1, {}, 1 }], 1e-5)
+    end)
   end
 
   it("continues as transformers does", function()
@@ -154,8 +160,8 @@ describe("examples/llama.lua", function()
   end)
 
   if check.devices[2] then
-    it("learns a text on a GPU", function()
-      assert.matches("on cuda:0", continue("--train", write("text", TEXT), "--quick", "--lr=0.02", "--device=cuda"))
+    it("continues a prompt on a GPU as on the CPU", function()
+      assert.equal(continue "--tokens=3", continue("--tokens=3", "--device=cuda"))
     end)
   end
 

@@ -79,12 +79,12 @@ local Layer = nn.Module:extend "Layer"
 
 function Layer:init(config)
   self.self_attn = Attention(config)
-  self.mlp = {
-    gate_proj = Projection(config.width, config.hidden, config.mlp_bias, config.dtype),
-    up_proj = Projection(config.width, config.hidden, config.mlp_bias, config.dtype),
-    down_proj = Projection(config.hidden, config.width, config.mlp_bias, config.dtype),
-  }
-  self.input_layernorm, self.post_attention_layernorm = norm(config), norm(config)
+  self.mlp = nn.ModuleDict() -- filled in turn, since a PyTorch optimizer's state goes by that order
+  self.mlp.gate_proj = Projection(config.width, config.hidden, config.mlp_bias, config.dtype)
+  self.mlp.up_proj = Projection(config.width, config.hidden, config.mlp_bias, config.dtype)
+  self.mlp.down_proj = Projection(config.hidden, config.width, config.mlp_bias, config.dtype)
+  self.input_layernorm = norm(config)
+  self.post_attention_layernorm = norm(config)
 end
 
 function Layer:forward(x, place, stores)
@@ -102,9 +102,10 @@ function Llama:init(config)
   local embedding = neap.empty({ config.vocabulary_size, config.width }, { dtype = config.dtype })
   local layers = nn.ModuleList()
   for _ = 1, config.depth do layers:append(Layer(config)) end
-  self.model = {
-    embed_tokens = nn.Embedding.from_pretrained(embedding, { freeze = false }), layers = layers, norm = norm(config),
-  }
+  self.model = nn.ModuleDict()
+  self.model.embed_tokens = nn.Embedding.from_pretrained(embedding, { freeze = false })
+  self.model.layers = layers
+  self.model.norm = norm(config)
   self.lm_head = Projection(config.width, config.vocabulary_size, false, config.dtype)
   if config.is_tied then self.lm_head.weight = self.model.embed_tokens.weight end
 end

@@ -61,6 +61,15 @@ describe("Llama", function()
     assert.same(GREEDY, ids)
   end)
 
+  it("lists its parameters in transformers' order, which an optimizer's state goes by", function()
+    local names = {}
+    for name in read_model():named_parameters() do
+      names[#names + 1] = not name:find "layers.1" and name:match "([%a_]+)%.weight" or nil
+    end
+    assert.equal("embed_tokens q_proj k_proj v_proj o_proj gate_proj up_proj down_proj input_layernorm "
+      .. "post_attention_layernorm norm", table.concat(names, " "))
+  end)
+
   it("reads each form of the rotation's settings", function()
     local newer = { ['"rope_theta": 50.0, "rope_scaling": {'] = '"rope_parameters": { "rope_theta": 50,' }
     check.values(LOGITS, first_logits(read_model(newer)), 1e-5)

@@ -105,6 +105,16 @@ describe("the order of PyTorch's optimizer", function()
     loads(optim.Adam(model:parameters()), { model.b.weight, model.a.weight })
   end)
 
+  it("is unknown among fields that one statement sets, and known among those of a loop", function()
+    local layers, own, looped = nn.Module(), nn.Module(), nn.Module()
+    layers.a, layers.b = nn.Linear(2, 2, false), nn.Linear(2, 2, false)
+    needs_order(optim.Adam(layers:parameters()), { layers.a.weight, layers.b.weight })
+    own.a, own.b = nn.Parameter(neap.ones(2)), nn.Parameter(neap.ones(2))
+    needs_order(optim.Adam(own:parameters()), { own.a, own.b })
+    for _, name in ipairs { "b", "a" } do looped[name] = nn.Linear(2, 2, false) end
+    loads(optim.Adam(looped:parameters()), { looped.b.weight, looped.a.weight })
+  end)
+
   it("follows saved names, which show a change of groups", function()
     local model = nn.ModuleDict { a = nn.Linear(2, 2, false), b = nn.Linear(2, 2, false) }
     local optimizer, saved = optim.Adam(model:parameters()), adam_state { model.b.weight, model.a.weight }

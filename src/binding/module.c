@@ -1,7 +1,10 @@
 #include "binding/module.h"
 
 #include <stdarg.h>
+#include <string.h>
 
+#include "binding/handle.h"
+#include "binding/site.h"
 #include "binding/tables.h"
 
 // A module's user values.
@@ -16,14 +19,21 @@ enum {
   USER_VALUE_COUNT = ORIGINAL
 };
 
+typedef struct assignment {
+  int line;
+  uint64_t serial; // of the value, which is higher for a newer one
+} assignment;
+
 typedef struct module {
+  uint64_t serial;
+  assignment last_child, last_parameter;
   bool was_read; // whether a tensor was read from a field since `init`; see lua/neap/nn/listings.lua
 } module;
 
 static module *module_at(lua_State *L, int index) { return lua_touserdata(L, index); }
 
 // Every function here has these upvalues.
-enum { METATABLE = 1, RAISE, IS_PARAMETER, UPVALUE_COUNT = IS_PARAMETER };
+enum { METATABLE = 1, RAISE, IS_PARAMETER, MODULES_MADE, UPVALUE_COUNT = MODULES_MADE };
 
 // The engine finds the script's line, which may be several library frames up.
 static int raise_error(lua_State *L, const char *format, ...) {
@@ -216,6 +226,18 @@ static void resolve_position_to_write(lua_State *L) {
   lua_replace(L, 2);
 }
 
+// Lua runs `self.a, self.b = A(), B()` from the right, which shows as one line storing ever older values.
+static void watch_order(lua_State *L, assignment *last, uint64_t serial) {
+  lua_Debug caller;
+  if (lua_type(L, 2) != LUA_TSTRING || get_entry(L, FIELDS) != LUA_TNIL || !lua_getstack(L, 1, &caller))
+    return;
+  lua_getinfo(L, "Sl", &caller);
+  if (strncmp(caller.source, NEAP_LIBRARY_CHUNK, strlen(NEAP_LIBRARY_CHUNK)) == 0) return;
+  lua_getiuservalue(L, 1, FIELDS);
+  if (caller.currentline == last->line && serial < last->serial) neap_set_boolean(L, "_is_unordered", true);
+  *last = (assignment){caller.currentline, serial};
+}
+
 static int write_field(lua_State *L) {
   check_self(L);
   lua_settop(L, 3);
@@ -229,7 +251,11 @@ static int write_field(lua_State *L) {
   if (!lua_isnil(L, 3)) {
     check_keeps_method(L);
     check_keeps_computed(L);
+    if (is_module(L, 3)) watch_order(L, &module_at(L, 1)->last_child, module_at(L, 3)->serial);
     if (is_parameter(L, 3)) {
+      const neap_handle *handle = neap_to_handle(L, neap_find_state(L), 3);
+      const neap_tensor *tensor = handle ? handle->tensor : NULL;
+      if (tensor) watch_order(L, &module_at(L, 1)->last_parameter, tensor->array.storage->serial);
       lua_pushnil(L);
       set_entry(L, BUFFERS);
     } else if (get_entry(L, BUFFERS) != LUA_TNIL) {
@@ -314,7 +340,8 @@ static int measure_length(lua_State *L) {
 }
 
 static void push_blank_module(lua_State *L) {
-  *(module *)lua_newuserdatauv(L, sizeof(module), USER_VALUE_COUNT) = (module){0};
+  uint64_t *made = lua_touserdata(L, lua_upvalueindex(MODULES_MADE));
+  *(module *)lua_newuserdatauv(L, sizeof(module), USER_VALUE_COUNT) = (module){.serial = ++*made};
 }
 
 static int finish_construction(lua_State *L, int status, lua_KContext context) {
@@ -416,6 +443,7 @@ int neap_open_module(lua_State *L) {
   luaL_newmetatable(L, "neap.Module");
   lua_getfield(L, internal, "raise");
   lua_getfield(L, internal, "is_parameter");
+  *(uint64_t *)lua_newuserdatauv(L, sizeof(uint64_t), 0) = 0;
   lua_pushvalue(L, metatable);
   add_functions(L,
                 NEAP_FUNCTIONS({"__index", read_field}, {"__newindex", write_field}, {"__call", call_forward},

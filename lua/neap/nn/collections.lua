@@ -96,8 +96,8 @@ local function define_dict(class_name, kind, is_member)
     end
     for _, pair in ipairs(found) do self[pair[1]] = pair[2] end
     -- PyTorch sorts a ParameterDict's names too, but keeps a ModuleDict's as they were written.
-    local was_sorted = #found > 1 and (type(found[1].order) == "string" or members._has_sorted_names)
-    if was_sorted and kind == MODULE then self._has_sorted_names = true end
+    local was_sorted = #found > 1 and (type(found[1].order) == "string" or members._is_unordered)
+    if was_sorted and kind == MODULE then self._is_unordered = true end
   end
 
   ---@return string[] names in the order of assignment

@@ -78,7 +78,7 @@ end
 ---@field recurse boolean whether to enter the modules that are found
 ---@field every_name? boolean whether something stored in several places is visited at each, or once
 ---@field visit_again? fun(name: string, parameter: any, owner: neap.nn.Module) gets the names that are passed over
----@field unordered? table<string, true> takes the names of the containers whose order is only that of sorted keys
+---@field unordered? table<string, true> takes the names of the containers that may not have their written order
 
 ---Calls `visit` for each member below `root`, in order, and for a module before what it holds.
 ---@param root neap.nn.Module
@@ -134,7 +134,7 @@ function tree.walk(root, options, visit)
     local fields, buffers, keys, is_unordered, _
     if is_module(container) then
       fields, _, keys, buffers = native.contents(container)
-      owner, is_unordered = container, fields._has_sorted_names
+      owner, is_unordered = container, fields._is_unordered
     else
       fields, buffers, keys = container, {}, table_keys(container, set_aside)
       is_unordered = #keys > 1 and type(keys[#keys]) == "string"

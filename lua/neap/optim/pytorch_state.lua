@@ -80,7 +80,7 @@ local function infer_order(optimizer, index, origins, saved_group, states)
   end, function(place) return optimizer.rejoin_state ~= nil or states[numbers[place]] ~= nil end)
   if is_unknown then
     fail("cannot tell in which order PyTorch had group %d, since it lists a module's own parameters first and a " ..
-      "dict's as they were written, and several orders fit; %s", index, ADVICE)
+      "dict's or one statement's as they were written, and several orders fit; %s", index, ADVICE)
   elseif not order then
     fail("the shapes in the state of group %d are not those of its parameters; if the model is the same, %s", index,
       ADVICE)

@@ -6,7 +6,8 @@ local nn, F, func = neap.nn, neap.nn.functional, neap.func
 neap.manual_seed(1)
 
 -- A size is a number, or the name of an axis.
-local SIZES = { { b = 2, t = 6, s = 3, h = 16, w = 12 }, { b = 1, t = 1, s = 9, h = 9, w = 31 }, { b = 9, t = 17, s = 2, h = 45, w = 22 } }
+local SIZES = { { b = 2, t = 6, s = 3, h = 16, w = 12 }, { b = 1, t = 1, s = 9, h = 9, w = 31 },
+  { b = 9, t = 17, s = 2, h = 45, w = 22 } }
 
 local function add(name, model, ...)
   local calls, axes = {}, {}
@@ -30,7 +31,8 @@ local IMAGES, SEQUENCES = { "b", 4, "h", "w" }, { "t", "b", 8 }
 
 for _, layer in ipairs {
   nn.Conv2d(4, 6, 3, { stride = 2, padding = 1, groups = 2 }), nn.Conv2d(4, 2, 4, { padding = "same" }),
-  nn.Conv2d(4, 2, 3, { padding = 1, padding_mode = "reflect" }), nn.ConvTranspose2d(4, 2, 3, 2, 1, 1), nn.BatchNorm2d(4),
+  nn.Conv2d(4, 2, 3, { padding = 1, padding_mode = "reflect" }), nn.ConvTranspose2d(4, 2, 3, 2, 1, 1),
+  nn.BatchNorm2d(4),
   nn.GroupNorm(2, 4), nn.InstanceNorm2d(4), nn.LocalResponseNorm(3), nn.MaxPool2d(3, 2, 1), nn.PReLU(4),
   nn.MaxPool2d(2, { ceil_mode = true }), nn.AvgPool2d(2), nn.AvgPool2d(3, 2, 1, true, false), nn.AdaptiveAvgPool2d(1),
   nn.AdaptiveMaxPool2d(1), nn.Upsample { scale_factor = 2 }, nn.Upsample { size = { 7, 20 } },
@@ -49,14 +51,17 @@ for _, layer in ipairs {
   add(tostring(layer):match "[^\n]*", layer, SEQUENCES)
 end
 
-for _, cell in ipairs { nn.LSTMCell(8, 5), nn.GRUCell(8, 5), nn.RNNCell(8, 5) } do add(tostring(cell), cell, { "b", 8 }) end
+for _, cell in ipairs { nn.LSTMCell(8, 5), nn.GRUCell(8, 5), nn.RNNCell(8, 5) } do
+  add(tostring(cell), cell, { "b", 8 })
+end
 add("Conv1d", nn.Sequential(nn.Conv1d(4, 3, 3), nn.MaxPool1d(2), nn.ConvTranspose1d(3, 2, 2, 2)), { "b", 4, "w" })
 add("Embedding", nn.Embedding(11, 4), { "b", "t", ids = 11 })
 add("Bilinear", nn.Bilinear(3, 4, 2), { "b", 3 }, { "b", 4 })
 add("MultiheadAttention", nn.MultiheadAttention(8, 2), SEQUENCES, { "s", "b", 8 }, { "s", "b", 8 })
 add("Transformer", nn.Transformer(8, 2, 1, 1, 16), { "s", "b", 8 }, SEQUENCES)
 add("CrossEntropyLoss", nn.CrossEntropyLoss { label_smoothing = 0.1 }, { "b", 5 }, { "b", ids = 5 })
-add("float16", nn.Sequential(nn.Linear(8, 8), nn.LayerNorm(8), nn.SiLU()):to "float16", { "b", "t", 8, dtype = "float16" })
+add("float16", nn.Sequential(nn.Linear(8, 8), nn.LayerNorm(8), nn.SiLU()):to "float16",
+  { "b", "t", 8, dtype = "float16" })
 
 add("masked, grouped attention", function(q, k, m)
   return F.scaled_dot_product_attention(q, k, k * 2, { attn_mask = m:gt(0), enable_gqa = true })
@@ -113,3 +118,34 @@ add("a checkpoint's gradient", function(x)
   return neap.autograd.grad(neap.autograd.checkpoint(mlp, x:requires_grad_()):sum(), x)
 end, { "b", 3 })
 add("float16 autocast", function(x) return neap.autocast("float16", mlp, x) end, { "b", 3 })
+
+local Cube = neap.autograd.Function {
+  forward = function(context, x)
+    context:save_for_backward(x)
+    return x ^ 3
+  end,
+  backward = function(context, grad) return grad * 3 * context:saved_tensors() ^ 2 end,
+}
+add("a custom function's gradient", function(x)
+  return neap.autograd.grad(Cube(x:requires_grad_()):sum(), x)
+end, { "b", 3 })
+
+local hooked = nn.utils.weight_norm(nn.Linear(3, 2))
+hooked:register_forward_hook(function(_, _, y) return y:tanh() end)
+add("weight norm and a hook", hooked, { "b", 3 })
+
+local encoder = nn.TransformerEncoderLayer(8, 2, 16, { batch_first = true }):eval()
+add("a padding mask", function(x)
+  local is_padding = x:select(3, 1):gt(0.5) & neap.arange(x:size(2)):gt(0)
+  return encoder(x, { src_key_padding_mask = is_padding })
+end, { "b", "t", 8 })
+add("cdist", neap.cdist, { "h", 3 }, { "w", 3 })
+add("a distribution", function(mean, x)
+  return neap.distributions.Normal(mean, mean:exp()):log_prob(x):sum(-1)
+end, { "b", 3 }, { "b", 3 })
+add("shifted windows", function(x)
+  return x:roll({ -2, -2 }, { 3, 4 }), x:unfold(3, 3, 2), neap.fft.fftshift(x, 4)
+end, IMAGES)
+add("a spectrogram", function(x)
+  return neap.stft(x:tile(1, 8), 16, 4, 16, neap.hann_window(16), { return_complex = true }):abs()
+end, { "b", "w" })

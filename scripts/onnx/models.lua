@@ -27,7 +27,6 @@ local function variables_of(example, last)
   local _, problem = coroutine.resume(thread)
   assert(problem == found, problem)
   coroutine.close(thread)
-  neap.autograd.set_detect_anomaly(false)
   return found
 end
 
@@ -60,7 +59,8 @@ function examples.embedder(name)
 end
 
 function examples.fourier_operator(name)
-  add(name, variables_of(name, "relative_error").network, function(batch, more) return neap.randn(15 + more, batch, 1) end,
+  add(name, variables_of(name, "relative_error").network,
+    function(batch, more) return neap.randn(15 + more, batch, 1) end,
     { { "points", "batch" } })
 end
 

@@ -32,7 +32,9 @@ end
 -- Other values, which are still valid: each input's own, in another order.
 local function shuffled(inputs)
   local others = {}
-  for i, x in ipairs(inputs) do others[i] = x:detach():flatten():roll(1):view(x.shape):requires_grad_(x.requires_grad) end
+  for i, x in ipairs(inputs) do
+    others[i] = x:detach():flatten():roll(1):view(x.shape):requires_grad_(x.requires_grad)
+  end
   return others
 end
 
@@ -44,7 +46,9 @@ local function add(name, row, case)
   end
   local inputs = inputs_of(case)
   local works, results = pcall(call, table.unpack(inputs_of(case)))
-  if not works or MODE == "gradients" and not select(2, pcall(gradients_of, call(table.unpack(inputs)), inputs)) then return end
+  if not works or MODE == "gradients" and not select(2, pcall(gradients_of, call(table.unpack(inputs)), inputs)) then
+    return
+  end
   local calls, axes = { inputs, not row.has_literals and shuffled(inputs) or nil }, {}
   if MODE == "dynamic" then
     local size = inputs[1]:dim() > 0 and #inputs[1] or 0

@@ -88,8 +88,10 @@ describe("an ONNX file", function()
   end)
 
   it("computes the numbers that follow a dynamic axis", function()
-    assert.are.equal("Shape Cast Squeeze Div", onnx.export(function(x) return x / #x end, neap.ones(1), dynamic "n").ops)
-    local file = onnx.export(function(x) return x:view(-1) * math.sqrt(x:numel()) end, neap.ones(2, 2), dynamic("a", "b"))
+    assert.are.equal("Shape Cast Squeeze Div",
+      onnx.export(function(x) return x / #x end, neap.ones(1), dynamic "n").ops)
+    local file = onnx.export(function(x) return x:view(-1) * math.sqrt(x:numel()) end, neap.ones(2, 2),
+      dynamic("a", "b"))
     assert.are.equal("output[output_1]", file.outputs)
     assert.is_truthy(file.ops:find "Shape Shape Mul Cast Pow")
   end)
@@ -101,6 +103,11 @@ describe("an ONNX file", function()
   it("does not take two views for one where they happen to meet", function()
     local file = onnx.export(function(x) return x:narrow(1, 4, 1) - x:narrow(1, -1, 1) end, neap.ones(4), dynamic "n")
     assert.are.equal(2, select(2, file.ops:gsub("Slice", "")))
+  end)
+
+  it("has none of anomaly mode's checks", function()
+    local _ <close> = neap.autograd.set_detect_anomaly(true)
+    assert.are.equal("Sin", onnx.export(neap.sin, neap.ones(2)).ops)
   end)
 
   it("draws its own random numbers, and sees through a compiled function", function()

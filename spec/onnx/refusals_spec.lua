@@ -26,7 +26,9 @@ describe("onnx.export", function()
 
   refuses("a branch on a value", "would be frozen", function(x) return x:sum():item() > 0 and x or -x end)
   refuses("a comparison", "would be frozen", function(x) return x:sum() > 0 and x or -x end)
-  refuses("a read that the script catches", "would be frozen", function(x) return x, nil, not pcall(x.tolist, x) and x end)
+  refuses("a read that the script catches", "would be frozen", function(x)
+    return x, nil, not pcall(x.tolist, x) and x
+  end)
   refuses("a size from values", "takes a size or a step", function(x) return x[x:gt(0.5)] end)
   refuses("an op with no counterpart", "lgamma: has no counterpart", function(x) return x:lgamma() + 1 end)
   refuses("dropout in training", "random numbers", function(x) return x + F.dropout(neap.ones(4)) end)
@@ -37,7 +39,14 @@ describe("onnx.export", function()
   refuses("a number with no rule", "by no rule", function(x) return x * math.sin(#x) end, DYNAMIC)
   refuses("a branch on a size", "would be frozen", function(x) return #x > 6 and x:sin() or x:cos() end, DYNAMIC)
   refuses("a branch at size 1", "at n = 1 ", function(x) return #x == 1 and x:sin() or x:cos() end, DYNAMIC)
-  refuses("another number at size 1", "n = 1", function(x) return x:view(#x, 4):sum(1) * (#x == 1 and 2 or 3) end, DYNAMIC)
+  refuses("another number at size 1", "n = 1", function(x)
+    return x:view(#x, 4):sum(1) * (#x == 1 and 2 or 3)
+  end, DYNAMIC)
+  refuses("another tensor at size 1", "n = 1", function(x)
+    local sin, cos = x:sin(), x:cos()
+    return (#x == 1 and sin or cos) * 2
+  end, DYNAMIC)
+  refuses("an op that loops over a dynamic axis", "logcumsumexp", function(x) return (x:logcumsumexp(1)) end, DYNAMIC)
   refuses("a Lua list that follows a size", "constant", function(x) return x * neap.tensor { #x } end, DYNAMIC)
   refuses("a loop over a dynamic axis", "would be frozen", function(x)
     local sum = x[1]
@@ -75,7 +84,8 @@ describe("onnx.export", function()
     check.raises(function() neap.onnx.export(function() return 1 end, x, path) end, "must be tensors")
     check.raises(function() neap.onnx.export(function() end, x, path) end, "returns no tensor")
     check.raises(function() neap.onnx.export(neap.sin, x, files.path "model.onnx/x.onnx") end, "cannot write")
-    check.raises(function() neap.onnx.export(neap.sin, neap.ones(2, 3), path, { dynamic_axes = { input = { "n", "n" } } }) end,
+    check.raises(function() neap.onnx.export(neap.sin, neap.ones(2, 3), path,
+      { dynamic_axes = { input = { "n", "n" } } }) end,
       "axes with one name are equal")
   end)
 
@@ -107,7 +117,8 @@ describe("onnx.export", function()
     model(neap.ones(2, 4)) -- parameters keep the nodes that their first use makes
     check.leaves_nothing(function()
       neap.onnx.export(model, neap.ones(2, 4), onnx.path(), DYNAMIC)
-      assert.is_false((pcall(neap.onnx.export, function(x) return model(x):sum():item() end, neap.ones(2, 4), onnx.path())))
+      assert.is_false((pcall(neap.onnx.export, function(x) return model(x):sum():item() end, neap.ones(2, 4),
+        onnx.path())))
       assert.is_false((pcall(neap.onnx.export, model, neap.ones(2, 4), files.path "model.onnx/x.onnx")))
     end)
   end)

@@ -16,6 +16,8 @@ bool neap_check_computed(const neap_array *array) {
 }
 
 bool neap_share_storage(const neap_array *array) {
+  const neap_tracer *tracer = array->device->context->tracer;
+  if (tracer && !tracer->expose(array, false)) return false;
   if (!neap_drain(array->device->context, "hands a tensor to the host program") ||
       !neap_check_computed(array))
     return false;

@@ -142,7 +142,8 @@ function reparametrize.spectral_norm(...)
   function definition.prepare(module)
     if vouch(module[left]) then return end
     -- This is done once, and so is no part of an exported model.
-    local _ <close> = private.set_tracing(false) and setmetatable({}, { __close = function() private.set_tracing(true) end })
+    local _ <close> = private.set_tracing(false)
+      and setmetatable({}, { __close = function() private.set_tracing(true) end })
     local _ <close> = core.no_grad()
     local _ <close> = core.autocast(false)
     local u, v = widened(module[left]), widened(module[right])

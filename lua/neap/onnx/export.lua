@@ -1,6 +1,7 @@
 -- neap.onnx.export
 local private = ...
 local arguments = require "neap.arguments"
+local autograd = require "neap.autograd"
 local core = require "neap.core"
 local describe_model = require "neap.onnx.model"
 local fitting = require "neap.onnx.fitting"
@@ -162,6 +163,7 @@ local function export(model, inputs, ...)
   axes, job.uses = ports.axes(examples, input_names, dynamic_axes, options.axis_limits or {})
 
   local _ <close> = evaluating(model)
+  local _ <close> = autograd.set_detect_anomaly(false) -- which reads every result
   job.weights, nodes.opset = weights_of(model), options.opset_version
   local runs
   repeat

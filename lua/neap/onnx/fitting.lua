@@ -120,7 +120,8 @@ end
 
 local function sum_of_two(other, wanted, terms)
   for _, times in ipairs { 1, -1, 2, -2 } do
-    local rest = first_fit(terms, whole_line, map(wanted, function(item, run) return item - times * other.series[run] end))
+    local rest = first_fit(terms, whole_line,
+      map(wanted, function(item, run) return item - times * other.series[run] end))
     if rest then return term(wanted, function() return rest.build() + other.build() * times end) end
   end
 end
@@ -170,7 +171,9 @@ end
 
 fitting.term = term
 
-local function key_of(series) return table.concat(map(series, function(item) return ("%.17g"):format(item) end), " ") end
+local function key_of(series)
+  return table.concat(map(series, function(item) return ("%.17g"):format(item) end), " ")
+end
 
 local function by_axes(self, wanted, key)
   if self.by_axes[key] == nil then self.by_axes[key] = first_fit(self.of_axes, whole_line, wanted) or false end

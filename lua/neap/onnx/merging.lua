@@ -81,7 +81,7 @@ local function check_calls(alike, others, axes)
     for place = 1, math.max(#model.calls, #run.calls) do
       local a, b = model.calls[place], run.calls[place]
       if not (a and b and a.form == b.form and #a.sizes == #b.sizes) then
-        refuse_difference(a or b, "takes other steps", model, run, axes)
+        refuse_difference(a and a.site ~= 0 and a or b or a, "takes other steps", model, run, axes)
       end
     end
   end
@@ -108,6 +108,19 @@ local function check_calls(alike, others, axes)
     for i = 1, #call.numbers do check(place, "numbers", i) end
     for i = 1, #call.sizes do fitter:offer(fitting.term(check(place, "sizes", i), error)) end
   end
+end
+
+-- Whether a run with other nodes is explained by its sizes of 0 and 1, and enough larger runs agree without it.
+local function is_short_cut(run, alike)
+  for axis, size in ipairs(run.sizes) do
+    local seen, distinct, largest = {}, 0, 0
+    for _, other in ipairs(alike) do
+      local its = other.sizes[axis]
+      distinct, largest, seen[its] = distinct + (seen[its] and 0 or 1), math.max(largest, its), true
+    end
+    if distinct < 3 or size > largest then return false end
+  end
+  return run.thin_sizes > alike[1].thin_sizes
 end
 
 -- Sets the node's `formula` if its numbers vary. One that is alone in a Reshape is left to the runtime.
@@ -151,7 +164,7 @@ local function offer_sizes(node, runs, fitter)
   end
 end
 
----@param runs neap.onnx.Run[] the first is at the example's sizes
+---@param runs neap.onnx.Run[]
 ---@param axes neap.onnx.Axis[]
 ---@return neap.onnx.Run[] alike the runs with the graph of the first, whose nodes have their formulas
 return function(runs, axes)
@@ -161,23 +174,15 @@ return function(runs, axes)
     if run.thin_sizes <= model.thin_sizes then model = run end
   end
   local alike, others = { model }, {}
-  for number, run in ipairs(runs) do
-    local culprit, what = first_difference(model, run)
-    if culprit and number > 1 and run.thin_sizes == model.thin_sizes then
-      refuse_difference(culprit, what, model, run, axes)
-    end
-    run.is_alike = not culprit
-    if run ~= model then table.insert(culprit and others or alike, run) end
+  for _, run in ipairs(runs) do
+    run.is_alike = not first_difference(model, run)
+    if run ~= model then table.insert(run.is_alike and alike or others, run) end
   end
   if #others > 0 then check_calls(alike, others, axes) end
-  for i = 1, #axes do
-    local seen, distinct = {}, 0
-    for _, run in ipairs(alike) do
-      if not seen[run.sizes[i]] then seen[run.sizes[i]], distinct = true, distinct + 1 end
-    end
-    if distinct < 3 and #others > 0 then
-      local culprit, what = first_difference(model, others[#others])
-      refuse_difference(culprit, what, model, others[#others], axes)
+  for _, run in ipairs(others) do
+    if not is_short_cut(run, alike) then
+      local culprit, what = first_difference(model, run)
+      refuse_difference(culprit, what, model, run, axes)
     end
   end
   local fitter = fitter_for(alike, axes)

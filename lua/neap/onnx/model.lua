@@ -140,7 +140,8 @@ return function(inputs, outputs, needed)
   for _, port in ipairs(outputs) do
     local name = name_of(port.value)
     if name ~= port.name then
-      table.insert(graph.node, { op_type = "Identity", name = fresh "Identity", input = { name }, output = { port.name } })
+      table.insert(graph.node, { op_type = "Identity", name = fresh "Identity", input = { name },
+        output = { port.name } })
     end
   end
   return {

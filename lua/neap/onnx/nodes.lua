@@ -117,7 +117,9 @@ end
 
 ---@return any value
 function nodes.reshape(x, shape)
-  if nodes.numel(shape) == 0 then return new("Expand", { scalar(0, nodes.PARTS[x.dtype] or x.dtype), integers(shape) }, nil, x.dtype) end
+  if nodes.numel(shape) == 0 then
+    return new("Expand", { scalar(0, nodes.PARTS[x.dtype] or x.dtype), integers(shape) }, nil, x.dtype)
+  end
   local sizes = integers(shape)
   sizes.node.may_infer = true
   return new("Reshape", { x.node.op == "Reshape" and x.node.inputs[1] or x, sizes }, { allowzero = 1 }, x.dtype)

@@ -56,7 +56,9 @@ function ports.axis_names(dynamic_axes, name, rank)
   local advice = 'list the names of its axes by position, as in { "batch", [3] = "height" }'
   if type(listed) ~= "table" then fail("dynamic_axes.%s must %s", name, advice) end
   for dim, axis in pairs(listed) do
-    if math.type(dim) ~= "integer" or axis and not ports.is_name(axis) then fail("dynamic_axes.%s must %s", name, advice) end
+    if math.type(dim) ~= "integer" or axis and not ports.is_name(axis) then
+      fail("dynamic_axes.%s must %s", name, advice)
+    end
     if dim == 0 or math.abs(dim) > rank then
       fail("dynamic_axes.%s names dimension %d, and the tensor has %d (they count from 1)", name, dim, rank)
     end
@@ -65,7 +67,9 @@ function ports.axis_names(dynamic_axes, name, rank)
   return names
 end
 
-function ports.is_name(value) return type(value) == "string" and #value > 0 and not value:find "%z" and utf8.len(value) end
+function ports.is_name(value)
+  return type(value) == "string" and #value > 0 and not value:find "%z" and utf8.len(value)
+end
 
 local function read_limits(axis, limits)
   local given = limits[axis.name] or {}
@@ -93,7 +97,8 @@ function ports.axes(tensors, names, dynamic_axes, limits)
         axes[#axes + 1], numbers[name] = { name = name, size = size, input = input, dim = dim }, #axes + 1
         read_limits(axes[#axes], limits)
       elseif name and axes[numbers[name]].size ~= size then
-        fail("the axis '%s' has the sizes %d and %d; axes with one name are equal", name, axes[numbers[name]].size, size)
+        fail("the axis '%s' has the sizes %d and %d; axes with one name are equal", name, axes[numbers[name]].size,
+          size)
       end
       uses[input][dim] = numbers[name]
     end

@@ -19,7 +19,8 @@ end
 -- For a function that takes only large sizes, or multiples of something.
 local function spare_sizes(axis)
   local size, least = axis.size, axis.least
-  return { size + 2, size + 3, least + 2, least + 3, size // 2, size * 3 // 2, size // 4, 6, 8, 12, 3 * size, 4 * size, 5 * size }
+  return { size + 2, size + 3, least + 2, least + 3, size // 2, size * 3 // 2, size // 4, 6, 8, 12, 3 * size, 4 * size,
+    5 * size }
 end
 
 ---@param axes neap.onnx.Axis[]

@@ -3,7 +3,9 @@ local nodes = require "neap.onnx.nodes"
 
 local reducing = {}
 
-local function reduce(op, x, axes, keeps) return nodes.new(op, { x, nodes.integers(axes) }, { keepdims = keeps and 1 or 0 }) end
+local function reduce(op, x, axes, keeps)
+  return nodes.new(op, { x, nodes.integers(axes) }, { keepdims = keeps and 1 or 0 })
+end
 
 -- ONNX does not say what an extreme makes of NaN, and in neap NaN wins.
 local function nans_in(x, axes, keeps)

@@ -11,11 +11,14 @@ local translations, takes_complex = {}, {}
 for _, subject in ipairs { "elementwise", "arranging", "reductions", "layers", "windows", "recurrent" } do
   for name, translate in pairs((require("neap.onnx.ops." .. subject))) do translations[name] = translate end
 end
-for name in ("cast copy unslice cat_along complex_from_parts mul_complex"):gmatch "%S+" do takes_complex[name] = true end
+for name in ("cast copy unslice cat_along complex_from_parts mul_complex"):gmatch "%S+" do
+  takes_complex[name] = true
+end
 
 -- These read values only to refuse bad ones, which the file will not do.
 local ONLY_CHECKS = { validate_args = true, binary_cross_entropy = true, gaussian_nll_loss = true }
 
+local DRAWS = "draws random numbers in a way that ONNX does not; use :eval(), or take the noise as an input"
 local NO_COUNTERPART = "has no counterpart in ONNX"
 
 local function is_array(argument) return type(argument) == "table" and argument.storage end
@@ -27,13 +30,17 @@ local function is_array(argument) return type(argument) == "table" and argument.
 ---@field site integer
 ---@field called string
 
-local function describe_call(call, site, called)
+-- These copy or not as the layout requires, and that may depend on a size.
+local MAY_COPY = { contiguous = true, reshape = true, reshape_as = true, flatten = true, ravel = true, to = true }
+
+local function describe_call(self, call)
   local words, numbers = { call.name }, {}
   local function add(item)
     if type(item) == "number" then
       numbers[#numbers + 1], words[#words + 1] = item, "#"
     elseif is_array(item) then
-      words[#words + 1] = item.dtype .. #item.shape
+      local origin = self.origins[item.storage] or item.storage <= self.memory.start and item.storage
+      words[#words + 1] = ("%s %d %s"):format(item.dtype, #item.shape, origin)
     elseif type(item) == "table" then
       for _, part in ipairs(item) do add(part) end
     else
@@ -41,7 +48,9 @@ local function describe_call(call, site, called)
     end
   end
   for i = 1, call.n do add(call[i]) end
-  return { form = table.concat(words, " "), numbers = numbers, sizes = {}, site = site, called = called }
+  table.insert(self.calls,
+    { form = table.concat(words, " "), numbers = numbers, sizes = {}, site = nodes.site, called = nodes.called })
+  return self.calls[#self.calls]
 end
 
 local Trace = {}
@@ -81,10 +90,7 @@ function Trace:enter(made, call)
   if call.name == "index" or call.name == "index_put" then note_ranges(self, call) end
   local outer = self.frames[#self.frames]
   local frame = { call = call, made = made, only_checks = ONLY_CHECKS[call.name] or outer and outer.only_checks }
-  if not outer then
-    frame.summary = describe_call(call, nodes.site, nodes.called)
-    table.insert(self.calls, frame.summary)
-  end
+  frame.summary = not outer and describe_call(self, call)
   if views[call.name] then
     frame.parent = self.memory:find(call[1])
   else
@@ -119,6 +125,11 @@ function Trace:leave(made, arrays)
       self.memory:read(array) -- now, so that its nodes have this line
       start = start + (length or 0)
     end
+    if array and frame.summary and array.storage > frame.made then
+      local source = MAY_COPY[frame.call.name] and frame.call[1].storage
+      self.origins[array.storage] = not source and "call " .. #self.calls or self.origins[source]
+        or source <= self.memory.start and source
+    end
     for _, size in ipairs(array and array.shape or {}) do
       if size < 2 then self.thin_sizes = self.thin_sizes + 1 end
       if frame.summary then table.insert(frame.summary.sizes, size) end
@@ -137,7 +148,7 @@ function Trace:launch(_, kernel, arrays, ...)
     local source = is_array(arrays[2]) and memory:read(arrays[2]) or arrays[2]
     return memory:write(arrays[1], nodes.cast(kernels[kernel](arrays[1], source, ...), arrays[1].dtype))
   end
-  local refusal = kernel == "random" and nodes.refusal "draws random numbers in a way that ONNX does not; use :eval()"
+  local refusal = kernel == "random" and nodes.refusal(DRAWS)
     or varies and nodes.refusal(NO_COUNTERPART, retry or nil) or nil
   for _, array in ipairs(arrays) do
     if is_array(array) and array.is_written then memory:forget(array, refusal) end
@@ -148,7 +159,8 @@ function Trace:read(_, array)
   local frame = self.frames[#self.frames]
   if not self.memory:varies(array) or frame and frame.only_checks then return end
   if frame then error("takes a size or a step from values that depend on the inputs, and so " .. NO_COUNTERPART, 0) end
-  error("reads a value that depends on the inputs, so a branch or a number would be frozen; use neap.where or a mask", 0)
+  error("reads a value that depends on the inputs, so a branch or a number would be frozen; "
+    .. "use neap.where or a mask", 0)
 end
 
 function Trace:write(_, array)
@@ -191,11 +203,14 @@ return function(fn, inputs, weights, taken_apart)
   local memory = Memory.new(select(2, private.describe_tensor(inputs[1])))
   local self = {
     memory = memory, taken_apart = taken_apart, frames = {}, calls = {}, clamps = {}, thin_sizes = 0, inputs = {},
+    origins = {}, -- what made each storage, in words that are the same in every run
   }
   nodes.site, nodes.called = 0, "an input"
   for i, tensor in ipairs(inputs) do
     self.inputs[i] = nodes.leaf("input", tensor.dtype, { number = i, varies = true })
-    memory:bind_input(private.describe_tensor(tensor), self.inputs[i])
+    local array = private.describe_tensor(tensor)
+    self.origins[array.storage] = "input " .. i
+    memory:bind_input(array, self.inputs[i])
   end
   for i = #weights, 1, -1 do -- so that a tied weight keeps its first name
     local array = private.describe_tensor(weights[i].tensor)
@@ -207,7 +222,12 @@ return function(fn, inputs, weights, taken_apart)
     self.error = result
   elseif not self.refused then
     nodes.site, nodes.called, self.outputs = 0, "an output", {}
-    for i, tensor in ipairs(result) do self.outputs[i] = memory:read((private.describe_tensor(tensor))) end
+    local returned = { name = "return", n = #result }
+    for i, tensor in ipairs(result) do
+      returned[i] = private.describe_tensor(tensor)
+      self.outputs[i] = memory:read(returned[i])
+    end
+    describe_call(self, returned)
   end
   self.memory = nil
   return self

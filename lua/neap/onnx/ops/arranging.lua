@@ -41,9 +41,12 @@ end
 local function pad(x, amounts, mode, value)
   local sides, axes, pairs_given = {}, {}, #amounts // 2
   if pairs_given == 0 then return x end
-  for i = 1, pairs_given do axes[i], sides[i], sides[pairs_given + i] = #x.shape - i, amounts[2 * i - 1], amounts[2 * i] end
+  for i = 1, pairs_given do
+    axes[i], sides[i], sides[pairs_given + i] = #x.shape - i, amounts[2 * i - 1], amounts[2 * i]
+  end
   x = nodes.widened(x)
-  return new("Pad", { x, integers(sides), value ~= nil and nodes.scalar(value, x.dtype), integers(axes) }, { mode = mode })
+  return new("Pad", { x, integers(sides), value ~= nil and nodes.scalar(value, x.dtype), integers(axes) },
+    { mode = mode })
 end
 
 function ops.pad_constant(x, amounts, value) return pad(x, amounts, "constant", value) end

@@ -189,9 +189,13 @@ end
 
 function real.mse_terms(a, b) return any.square(a - b) end
 function real.mse_grad(a, b, c, d) return a * d * (b - c) end
-function real.huber_terms(a, b, c) return where(lt(abs(a - b), c), 0.5 * any.square(a - b), (abs(a - b) - 0.5 * c) * c) end
+function real.huber_terms(a, b, c)
+  return where(lt(abs(a - b), c), 0.5 * any.square(a - b), (abs(a - b) - 0.5 * c) * c)
+end
 function real.huber_grad(a, b, c, d) return a * where(lt(abs(b - c), d), b - c, sign(b - c) * d) end
-function real.smooth_l1_terms(a, b, c) return where(lt(abs(a - b), c), 0.5 * any.square(a - b) / c, abs(a - b) - 0.5 * c) end
+function real.smooth_l1_terms(a, b, c)
+  return where(lt(abs(a - b), c), 0.5 * any.square(a - b) / c, abs(a - b) - 0.5 * c)
+end
 function real.smooth_l1_grad(a, b, c, d) return a * where(lt(abs(b - c), d), (b - c) / d, sign(b - c)) end
 function real.logistic_terms(a, b, c) return weigh(1 - b, softplus(a)) + weigh(c, softplus(-a)) end
 function real.logistic_grad(a, b, c, d) return a * ((1 - c) * sigmoid(b) - d * sigmoid(-b)) end
@@ -199,20 +203,24 @@ function real.standard_score(a, b, c, d) return (a - b - c) * d end
 function real.deviation_line(a, b, c, d) return (a - b) * c + d end
 function real.inverse_deviation(a, b, c, d) return 1 / sqrt(max(any.square(a * c) - b * b, 0) + d) end
 
-local SIZES = { bool = 0, uint8 = 1, int8 = 1, int16 = 2, int32 = 4, int64 = 8, float16 = 2, bfloat16 = 2, float32 = 4, float64 = 8 }
+local SIZES = { bool = 0, uint8 = 1, int8 = 1, int16 = 2, int32 = 4, int64 = 8, float16 = 2, bfloat16 = 2, float32 = 4,
+  float64 = 8 }
+
+local NUMBER_DTYPES = { float = "float32", integer = "int64" }
 
 local function category(dtype) return dtype == "bool" and 0 or nodes.is_floating(dtype) and 2 or 1 end
 
--- As neap_result_dtype, but that two dtypes of one size give the wider one that both are computed in.
+-- As neap_result_dtype.
 local function promoted(operands)
   local by_rank = { "bool", "bool", "bool" }
   for _, x in ipairs(operands) do
     local rank = not nodes.is_value(x) and 3 or #x.shape == 0 and 2 or 1
-    local a, b = by_rank[rank], rank < 3 and x.dtype or ({ float = "float32", integer = "int64" })[math.type(x)] or "bool"
+    local a, b = by_rank[rank], rank < 3 and x.dtype or NUMBER_DTYPES[math.type(x)] or "bool"
     if category(a) ~= category(b) then
       by_rank[rank] = category(a) > category(b) and a or b
     elseif a ~= b then
-      by_rank[rank] = SIZES[a] > SIZES[b] and a or SIZES[b] > SIZES[a] and b or category(a) == 2 and "float32" or "int16"
+      by_rank[rank] = SIZES[a] > SIZES[b] and a or SIZES[b] > SIZES[a] and b or category(a) == 2 and "float32"
+        or "int16"
     end
   end
   local dtype = by_rank[1]

@@ -40,6 +40,14 @@ function ops.einsum(equation, operands)
   return new("Einsum", factors, { equation = (equation:gsub("%s", "")) })
 end
 
+-- The differences cancel, so they are taken in float64.
+function ops.cdist_by_product(a, b)
+  if a.dtype == "float64" then return nil end
+  a, b = cast(a, "float64"), turned(cast(b, "float64"), #b.shape)
+  local squares = reducing.over("ReduceSum", a * a, { -1 }, true) + reducing.over("ReduceSum", b * b, { -2 }, true)
+  return new("Sqrt", { nodes.binary("Max", squares - 2 * new("MatMul", { a, b }), 0) })
+end
+
 function ops.linear(x, weight, bias)
   if #x.shape < 3 or #weight.shape ~= 2 then return nil end
   local y = new("MatMul", { factor(x), turned(factor(weight), 2) })
@@ -48,7 +56,9 @@ function ops.linear(x, weight, bias)
   return y
 end
 
-local function parameter(given, default, x, shape) return given and cast(given, x.dtype) or nodes.full(default, x.dtype, shape) end
+local function parameter(given, default, x, shape)
+  return given and cast(given, x.dtype) or nodes.full(default, x.dtype, shape)
+end
 
 local function as_list(sizes) return type(sizes) == "table" and sizes or { sizes } end
 
@@ -95,7 +105,8 @@ function ops.group_norm(x, groups, weight, bias, eps)
     return by_channel("GroupNormalization", x, shape[2], weight, bias, { epsilon = eps + 0.0, num_groups = groups })
   end
   local grouped = nodes.reshape(x, { shape[1], groups, nodes.numel { table.unpack(shape, 2) } // groups })
-  local y = nodes.reshape(by_channel("InstanceNormalization", grouped, groups, nil, nil, { epsilon = eps + 0.0 }), shape)
+  local y = nodes.reshape(by_channel("InstanceNormalization", grouped, groups, nil, nil, { epsilon = eps + 0.0 }),
+    shape)
   local along_channels = { shape[2] }
   for axis = 3, #shape do along_channels[axis - 1] = 1 end
   if weight then y = y * nodes.reshape(cast(weight, y.dtype), along_channels) end
@@ -121,7 +132,8 @@ function ops.scaled_dot_product_attention(query, key, value, mask, dropout, is_c
   local rank = #query.shape
   scale = (scale or 1 / math.sqrt(query.shape[rank])) + 0.0
   if not mask and scale > 0 and suits_attention(query, key, value, is_grouped) then
-    return new("Attention", { factor(query), factor(key), factor(value) }, { is_causal = is_causal and 1 or 0, scale = scale })
+    return new("Attention", { factor(query), factor(key), factor(value) },
+      { is_causal = is_causal and 1 or 0, scale = scale })
   end
   if is_grouped then
     key, value = repeat_heads(key, query.shape[rank - 2]), repeat_heads(value, query.shape[rank - 2])

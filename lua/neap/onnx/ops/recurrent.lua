@@ -59,7 +59,8 @@ local ops = {}
 function ops.recurrent_steps(projected, offset, hidden, state, weight, projection, kind)
   if projection then return nil end
   local cell = CELLS[kind]
-  local width, all, last = projected.shape[3] // #cell.order, nil, nil
+  local width = projected.shape[3] // #cell.order
+  local all, last
   state = state and widened(state)
   if weight then
     all, last = sweep(cell, width, projected, offset, hidden, state, weight)

@@ -142,7 +142,8 @@ function ops.max_pool_grad(y, _, shape, _, positions)
   local function rows(x) return nodes.reshape(x, { shape[1], shape[2], plane_size(y.shape) }) end
   local terms = rows(widened(y))
   local zeros = nodes.full(0, terms.dtype, { shape[1], shape[2], plane_size(shape) })
-  return nodes.reshape(new("ScatterElements", { zeros, rows(positions), terms }, { axis = 2, reduction = "add" }), shape)
+  return nodes.reshape(new("ScatterElements", { zeros, rows(positions), terms }, { axis = 2, reduction = "add" }),
+    shape)
 end
 
 -- Resize would round the positions on a boundary otherwise than neap does.

@@ -40,9 +40,9 @@ function ops.einsum(equation, operands)
   return new("Einsum", factors, { equation = (equation:gsub("%s", "")) })
 end
 
--- The differences cancel, so they are taken in float64.
-function ops.cdist_by_product(a, b)
-  if a.dtype == "float64" then return nil end
+-- neap chooses a method by the sizes, which may be dynamic. The terms cancel, so they are taken in float64.
+function ops.cdist(a, b, order)
+  if order ~= 2 or a.dtype == "float64" or #a.shape < 2 or #b.shape < 2 then return nil end
   a, b = cast(a, "float64"), turned(cast(b, "float64"), #b.shape)
   local squares = reducing.over("ReduceSum", a * a, { -1 }, true) + reducing.over("ReduceSum", b * b, { -2 }, true)
   return new("Sqrt", { nodes.binary("Max", squares - 2 * new("MatMul", { a, b }), 0) })

@@ -55,7 +55,7 @@ end
 function lora.read(model, path)
   local state = pretrained.read_weights(path)
   local rank = rank_of(state) or error(path .. " is not an adapter from --save", 0)
-  return pretrained.fill(lora.attach(model, rank), state, path)
+  return pretrained.fill(lora.attach(model, rank --[[@as integer]]), state, path)
 end
 
 ---Fails if an adapter could not be saved there, or would replace other weights, such as those that it needs.

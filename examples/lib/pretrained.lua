@@ -57,7 +57,7 @@ function pretrained.open(path, source, key, kind)
   if code == IS_A_FILE then fail("'%s' is a file, and the model is the folder that has config.json", path) end
   if not is_folder then refuse("cannot open the folder '%s': %s", path, problem:match ".*: (.*)") end
 
-  local folder = pretrained.folder(path)
+  local folder = pretrained.folder(path --[[@as string]])
   local function require_file(name)
     local is_there, cause = find(name == "model.safetensors" and folder:weights_file() or folder:file(name))
     if not is_there then refuse("cannot open %s", cause) end

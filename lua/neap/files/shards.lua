@@ -26,6 +26,7 @@ local function read_index(path)
     refuse(path, "it has no weight_map of tensors and their files, so it is no checkpoint's index; " ..
       "neap.io.read_json reads other JSON")
   end
+  ---@cast weight_map table
   local names, files, names_in = {}, {}, {}
   for name in pairs(weight_map) do names[#names + 1] = name end
   table.sort(names)

@@ -5,6 +5,7 @@ local nodes = require "neap.onnx.nodes"
 ---@class neap.onnx.Term
 ---@field series number[] its value in each run
 ---@field build fun(): any makes the nodes that compute it, as a vector of one element
+---@field key? string its series, as text
 
 local LEAST_DISTINCT, MAX_DIVISOR, MAX_OFFSET_DIVISOR = 3, 1024, 4
 

@@ -9,6 +9,8 @@
 ---@field [string] any
 
 -- The trace sets `opset`, and the `site` and `called` that new nodes are blamed on.
+---@class neap.onnx.Nodes
+---@field [string] any
 local nodes = { opset = 0, site = 0, called = "" }
 
 nodes.TYPES = {

@@ -130,7 +130,7 @@ end
 function ops.scaled_dot_product_attention(query, key, value, mask, dropout, is_causal, scale, is_grouped)
   if dropout ~= 0 or math.min(#query.shape, #key.shape, #value.shape) < (is_grouped and 3 or 2) then return nil end
   local rank = #query.shape
-  scale = (scale or 1 / math.sqrt(query.shape[rank])) + 0.0
+  scale = (scale or (1 / math.sqrt(query.shape[rank]))) + 0.0
   if not mask and scale > 0 and suits_attention(query, key, value, is_grouped) then
     return new("Attention", { factor(query), factor(key), factor(value) },
       { is_causal = is_causal and 1 or 0, scale = scale })

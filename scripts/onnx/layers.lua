@@ -149,3 +149,7 @@ end, IMAGES)
 add("a spectrogram", function(x)
   return neap.stft(x:tile(1, 8), 16, 4, 16, neap.hann_window(16), { return_complex = true }):abs()
 end, { "b", "w" })
+add("a ramp and a window", function(x)
+  return x * neap.linspace(-1, 2, x:size(2)) * neap.hann_window(x:size(2)),
+    x:narrow(2, 1, math.min(x:size(2), 15))
+end, { "b", "t" })

@@ -100,6 +100,18 @@ describe("an ONNX file", function()
     assert.is_truthy(onnx.export(function(x) return x[{ { 1, 100 } }] end, neap.ones(4), dynamic "n").ops:find "Min")
   end)
 
+  it("finds a rule that shows only far from the example's size", function()
+    local function scaled(x) return x * math.min(#x, 1000) end
+    assert.is_truthy(onnx.export(scaled, neap.ones(4), dynamic "n").ops:find "Min")
+  end)
+
+  it("keeps linspace and windows right for one point", function()
+    local function ramp(x) return neap.linspace(0, 1, #x) end
+    assert.is_truthy(onnx.export(ramp, neap.ones(4), dynamic "n").ops:find "Max")
+    local function window(x) return neap.hann_window(#x) end
+    assert.is_truthy(onnx.export(window, neap.ones(4), dynamic "n").ops:find "Where")
+  end)
+
   it("does not take two views for one where they happen to meet", function()
     local file = onnx.export(function(x) return x:narrow(1, 4, 1) - x:narrow(1, -1, 1) end, neap.ones(4), dynamic "n")
     assert.are.equal(2, select(2, file.ops:gsub("Slice", "")))

@@ -57,6 +57,42 @@ describe("onnx.export", function()
   local counts = neap.zeros(4)
   refuses("a write to state", "no state", function(x) return x + counts:add_(1) end)
 
+  local previous, calls, generator = nil, 0, neap.Generator()
+  refuses("a tensor that is kept between calls", "an earlier call", function(x)
+    local change = x - (previous or x)
+    previous = x
+    return change
+  end)
+  refuses("a number that is kept between calls", "from call to call", function(x)
+    calls = calls + 1
+    return x * calls
+  end)
+  refuses("a draw from a generator", "a generator", function(x) return x + neap.rand(4, { generator = generator }) end)
+  refuses("a draw from a seed", "a seed", function(x)
+    neap.manual_seed(1)
+    return x + neap.randn_like(x)
+  end)
+  refuses("pieces whose number grows only at large sizes", "would be frozen", function(x)
+    return (x:split(100)[2] or x):sum(1)
+  end, DYNAMIC)
+
+  it("puts back the fields that a module's calls assign", function()
+    local Cached = nn.Module:extend "Cached"
+    function Cached:init()
+      self.past = {}
+      self:register_buffer("calls", neap.zeros(1))
+    end
+    function Cached:forward(x, remembers)
+      self.calls, self.positions = self.calls + 1, self.positions or neap.arange(2)
+      if remembers then table.insert(self.past, x) end
+      return neap.cat(remembers and self.past or { x }) + self.positions
+    end
+    local model = Cached()
+    assert.is_truthy(onnx.export(model, neap.ones(1, 2)).ops:find "Add$")
+    assert.error_matches(function() onnx.export(model, { neap.ones(1, 2), true }) end, "an earlier call")
+    assert.are.same({ {}, 0 }, { model.past, model:state_dict().calls:item(), model.positions })
+  end)
+
   it("accepts a branch that lies outside axis_limits, and finds one inside them", function()
     local function fn(x) return (#x == 1 or #x > 500) and x:sin() or x:cos() end
     local function within(limits) return { dynamic_axes = { input = { "n" } }, axis_limits = { n = limits } } end

@@ -4,9 +4,10 @@ local arguments = require "neap.arguments"
 local autograd = require "neap.autograd"
 local core = require "neap.core"
 local describe_model = require "neap.onnx.model"
+local evaluating = require "neap.onnx.evaluating"
 local fitting = require "neap.onnx.fitting"
 local is_module = require("neap.nn.native").is_module
-local merge = require "neap.onnx.merging"
+local merging = require "neap.onnx.merging"
 local nodes = require "neap.onnx.nodes"
 local ports = require "neap.onnx.ports"
 local probe = require "neap.onnx.probing"
@@ -39,19 +40,6 @@ local function weights_of(model)
   return weights
 end
 
--- Puts a module in evaluation mode until the result is closed.
-local function evaluating(model)
-  if not is_module(model) then return nil end
-  local modes = {}
-  model:apply(function(module) modes[module] = module.training end)
-  local restorer = setmetatable({}, { __close = function()
-    model:train(modes[model])
-    for module, mode in pairs(modes) do module.training = mode end
-  end })
-  model:eval()
-  return restorer
-end
-
 local function tensors_in(tree, check_other)
   local tensors, paths = {}, {}
   ports.map(tree, function(value, path)
@@ -78,9 +66,10 @@ local function run_once(job, sizes)
       problem = problem or value
     end)
     return outputs
-  end, inputs, job.weights, job.taken_apart)
+  end, inputs, job)
   refuse_output(problem)
   run.sizes, run.paths, run.nodes = sizes, paths, nodes.needed_by(run.outputs or {})
+  for place, node in ipairs(run.nodes) do node.place = place end
   return run
 end
 
@@ -99,6 +88,22 @@ local function run_at(job, sizes)
   local refused = run.refused
   if refused then private.raise_at(refused.site, ("onnx.export: %s: %s"):format(refused.called, refused.reason)) end
   return run
+end
+
+-- A first call may fill the function's caches. After that, calls with the same inputs must be alike.
+local function settled_run(job, sizes)
+  local function next_run()
+    local run = run_at(job, sizes)
+    return run.outputs and run or error(run.error, 0)
+  end
+  local earlier, culprit = next_run(), nil
+  for _ = 1, 2 do
+    local run = next_run()
+    culprit, earlier = merging.change_between(earlier, run), run
+    if not culprit then return run end
+  end
+  private.raise_at(culprit.site, ("onnx.export: %s: differs from call to call, and an ONNX model has no state; "
+    .. "take what changes as an input"):format(culprit.called))
 end
 
 -- A size of an output, or the name of the axis that it follows.
@@ -154,7 +159,7 @@ local function export(model, inputs, ...)
   if not is_callable(model) then fail("needs a module or a function, and got %s", arguments.show(model)) end
   local options = parse(...)
   local dynamic_axes, taken = options.dynamic_axes or {}, {}
-  local job = { model = model, taken_apart = {}, retries = 0 }
+  local job = { model = model, taken_apart = {}, carried = {}, retries = 0 }
   job.inputs, job.count = argument_list(inputs)
   local examples, paths = tensors_in(job.inputs, function() end)
   if #examples == 0 then fail "the inputs must have a tensor" end
@@ -165,11 +170,13 @@ local function export(model, inputs, ...)
   local _ <close> = evaluating(model)
   local _ <close> = autograd.set_detect_anomaly(false) -- which reads every result
   job.weights, nodes.opset = weights_of(model), options.opset_version
+  local example_sizes = {}
+  for number, axis in ipairs(axes) do example_sizes[number] = axis.size end
   local runs
   repeat
-    runs = probe(axes, function(sizes) return run_at(job, sizes) end)
+    runs = probe(axes, settled_run(job, example_sizes), function(sizes) return run_at(job, sizes) end)
   until runs[1].retries == job.retries
-  runs = merge(runs, axes)
+  runs = merging.merge(runs, axes)
 
   if #runs[1].outputs == 0 then fail "the function returns no tensor" end
   local output_names = ports.names("output", runs[1].paths, options.output_names or {}, taken)

@@ -72,13 +72,19 @@ end
 
 local function as_real(x) return nodes.cast(x.build(), "float64") end
 
+-- Without this, rounding would keep 1 / (n - 1) finite at 1.
+local function snapped(number)
+  local whole = (number + 0.5) // 1
+  return are_close(number, whole) and whole or number
+end
+
 -- wanted ^ power = times * x + plus
 local function real_line(x, wanted, power)
   local xs, sign = x.series, wanted[1] < 0 and -1 or 1
   local low, high = ends_of(xs)
   if not low then return nil end
-  local times = (wanted[high] ^ power - wanted[low] ^ power) / (xs[high] - xs[low])
-  local plus = wanted[low] ^ power - times * xs[low]
+  local times = snapped((wanted[high] ^ power - wanted[low] ^ power) / (xs[high] - xs[low]))
+  local plus = snapped(wanted[low] ^ power - times * xs[low])
   for run, item in ipairs(wanted) do
     local line = times * xs[run] + plus
     local is_near_zero = item == 0 and math.abs(line) < 1e-11 * math.abs(times)

@@ -4,12 +4,15 @@ local private = ...
 local layouts = require "neap.onnx.layouts"
 local nodes = require "neap.onnx.nodes"
 
+local KEEPS_STATE = "uses what an earlier call computed or drew, and an ONNX model has no state; take it as an input"
+
 local Memory = {}
 Memory.__index = Memory
 
 ---@param start integer the storages up to this one are older than the trace, and may not change
-function Memory.new(start)
-  return setmetatable({ start = start, storages = {}, by_address = {}, hidden = {} }, Memory)
+---@param carried table<integer, true> those that earlier calls computed from their inputs, or drew
+function Memory.new(start, carried)
+  return setmetatable({ start = start, carried = carried, storages = {}, by_address = {}, hidden = {} }, Memory)
 end
 
 local function key_of(array)
@@ -33,6 +36,7 @@ local function storage_of(self, array)
   local storage = self.storages[serial]
   if storage then return storage end
   storage = { views = {}, roots = {}, is_older = serial <= self.start or array.is_lent }
+  if self.carried[serial] then storage.refusal = nodes.refusal(KEEPS_STATE) end
   for i = #self.hidden, 1, -1 do
     local span = self.hidden[i]
     if span.last < serial then break end
@@ -103,7 +107,7 @@ function Memory:find(array)
   if own and own.storage == storage and own.key == key then return own end
   if storage.views[key] then return storage.views[key] end
   if nodes.numel(array.shape) == 0 then
-    return Memory.new(0):bind(array, nodes.full(0, array.dtype, array.shape))
+    return Memory.new(0, {}):bind(array, nodes.full(0, array.dtype, array.shape))
   end
   local outline, compact = outline_of(array)
   if storage.views[outline] and nodes.numel(compact) < nodes.numel(array.shape) then
@@ -119,7 +123,7 @@ function Memory:find(array)
       return self:bind_view(array, root, read, layouts.is_dense(array) and write)
     end
   end
-  return self:bind(array, storage.is_older and constant(private.tensor_at(array.address), array)
+  return self:bind(array, storage.refusal or storage.is_older and constant(private.tensor_at(array.address), array)
     or nodes.refusal "reads memory outside the tensor that it was given")
 end
 
@@ -167,6 +171,11 @@ function Memory:varies(array)
     if root.value.node.varies then return true end
   end
   return #storage.roots == 0 and storage.refusal ~= nil
+end
+
+---Notes what a later call may not take for a constant.
+function Memory:carry_over()
+  for serial in pairs(self.storages) do self.carried[serial] = self:varies { storage = serial } or nil end
 end
 
 ---The op, taken whole, inside which the array was made.

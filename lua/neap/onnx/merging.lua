@@ -164,14 +164,27 @@ local function offer_sizes(node, runs, fitter)
   end
 end
 
+local merging = {}
+
+---The first node that differs between two runs at the same sizes.
+---@return { site: integer, called: string }?
+function merging.change_between(earlier, run)
+  local culprit = first_difference(earlier, run)
+  if culprit then return culprit end
+  for place, node in ipairs(run.nodes) do
+    for i, number in ipairs(node.values or {}) do
+      if not fitting.is_constant { number, earlier.nodes[place].values[i] } then return node end
+    end
+  end
+end
+
 ---@param runs neap.onnx.Run[]
 ---@param axes neap.onnx.Axis[]
 ---@return neap.onnx.Run[] alike the runs with the graph of the first, whose nodes have their formulas
-return function(runs, axes)
-  local model = runs[#runs]
+function merging.merge(runs, axes)
+  local model = runs[1]
   for _, run in ipairs(runs) do
-    for place, node in ipairs(run.nodes) do node.place = place end
-    if run.thin_sizes <= model.thin_sizes then model = run end
+    if run.thin_sizes < model.thin_sizes then model = run end
   end
   local alike, others = { model }, {}
   for _, run in ipairs(runs) do
@@ -192,3 +205,5 @@ return function(runs, axes)
   end
   return alike
 end
+
+return merging

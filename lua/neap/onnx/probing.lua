@@ -11,6 +11,9 @@ local nodes = require "neap.onnx.nodes"
 
 local ENOUGH, JOINT_PROBES, MAX_CLAMP = 4, 3, 4096
 
+-- Far sizes grow by a factor, for as long as a run's tensors would stay few enough if they grew by its square.
+local FAR_FACTOR, MAX_FAR_SIZE, MAX_FAR_ELEMENTS = 3, 8192, 1 << 27
+
 local function usual_sizes(axis)
   local size = axis.size
   return { 1, 2, 3, 4, 5, 7, 10, size - 1, size, size + 1, 2 * size, axis.least, axis.least + 1, axis.most }
@@ -24,10 +27,11 @@ local function spare_sizes(axis)
 end
 
 ---@param axes neap.onnx.Axis[]
+---@param example neap.onnx.Run
 ---@param run_at fun(sizes: integer[]): neap.onnx.Run
 ---@return neap.onnx.Run[] runs those that the function did not refuse, with the example's first
-return function(axes, run_at)
-  local runs, tried, errors = {}, {}, {}
+return function(axes, example, run_at)
+  local runs, tried, errors = { example }, { [table.concat(example.sizes, " ")] = example }, {}
   local function try(base, number, size)
     local sizes, axis = nodes.extended(base), axes[number]
     if axis then
@@ -40,14 +44,10 @@ return function(axes, run_at)
       if tried[key].outputs then runs[#runs + 1] = tried[key] end
     end
     if tried[key].outputs then return tried[key] end
-    if not axis and #runs == 0 then error(tried[key].error, 0) end
     if axis then errors[number] = errors[number] or { error = tried[key].error, size = size } end
   end
 
-  local centre, taken = {}, {}
-  for number, axis in ipairs(axes) do centre[number] = axis.size end
-  if #axes > 0 then run_at(centre) end -- a first call may fill the function's caches
-  local best = assert(try(centre))
+  local centre, taken, best = nodes.extended(example.sizes), {}, example
   -- While one axis varies, the others are small, unlike each other, and clear of the short cuts at size 1.
   for number, axis in ipairs(axes) do
     local found
@@ -76,8 +76,7 @@ return function(axes, run_at)
     end
     for _, clamp in ipairs(best.clamps) do
       if clamp.size == centre[number] and clamp.at <= MAX_CLAMP then
-        probe(clamp.at)
-        probe(clamp.at + 1)
+        for past = 0, 2 do probe(clamp.at + past) end
       end
     end
     if #good < 3 then
@@ -90,6 +89,14 @@ return function(axes, run_at)
       return a.thin_sizes < b.thin_sizes or a.thin_sizes == b.thin_sizes and a.sizes[number] < b.sizes[number]
     end)
     accepted[number] = good
+
+    local far = good[1]
+    for _, run in ipairs(good) do far = run.sizes[number] > far.sizes[number] and run or far end
+    local steps = #far.nodes
+    while far and #far.nodes == steps and far.sizes[number] * FAR_FACTOR <= MAX_FAR_SIZE
+      and far.elements * FAR_FACTOR ^ 2 <= MAX_FAR_ELEMENTS do
+      far = try(centre, number, far.sizes[number] * FAR_FACTOR)
+    end
   end
 
   -- Products show only when axes move together, and their order matters to some functions.

@@ -19,6 +19,7 @@ end
 local ONLY_CHECKS = { validate_args = true, binary_cross_entropy = true, gaussian_nll_loss = true }
 
 local DRAWS = "draws random numbers in a way that ONNX does not; use :eval(), or take the noise as an input"
+local SEEDED = "draws from a seed or a generator, or repeats a draw, which ONNX cannot; take the noise as an input"
 local NO_COUNTERPART = "has no counterpart in ONNX"
 
 local function is_array(argument) return type(argument) == "table" and argument.storage end
@@ -67,6 +68,10 @@ end
 local function translate(self, call)
   local translation, arguments = translations[call.name], {}
   if not translation or self.taken_apart[call.name] or call.target and not call.is_primitive then return nil end
+  if call.name:find "^randn?$" or call.name:find "^randn?_like$" then
+    if not call.draw or self.draws[call.draw] then return { nodes.refusal(SEEDED) } end
+    self.draws[call.draw] = true
+  end
   for i = 1, call.n do
     local argument = call[i]
     if is_array(argument) and nodes.PARTS[argument.dtype] and not takes_complex[call.name] then return nil end
@@ -130,6 +135,7 @@ function Trace:leave(made, arrays)
       self.origins[array.storage] = not source and "call " .. #self.calls or self.origins[source]
         or source <= self.memory.start and source
     end
+    if array and array.storage > frame.made then self.elements = self.elements + nodes.numel(array.shape) end
     for _, size in ipairs(array and array.shape or {}) do
       if size < 2 then self.thin_sizes = self.thin_sizes + 1 end
       if frame.summary then table.insert(frame.summary.sizes, size) end
@@ -188,21 +194,28 @@ end
 ---@field calls neap.onnx.Call[]
 ---@field clamps { size: integer, at: integer }[]
 ---@field thin_sizes integer how many sizes of results were 0 or 1, at which ops take short cuts
+---@field elements integer in the tensors that its ops made
 ---@field refused? { site: integer, called: string, reason: string }
 ---@field error? any what the function raised
 ---@field inputs any[] values
 ---@field outputs? any[] values
 ---@field [string] any
 
+---@class neap.onnx.Job what the runs of one export share
+---@field weights { name: string, tensor: any }[]
+---@field taken_apart table<string, true> ops whose translations are not to be used
+---@field carried table<integer, true> see Memory.new
+---@field [string] any
+
 ---@param fn fun(): any[] returns the output tensors
 ---@param inputs any[] the tensors that it uses as inputs
----@param weights { name: string, tensor: any }[]
----@param taken_apart table<string, true> ops whose translations are not to be used
+---@param job neap.onnx.Job
 ---@return neap.onnx.Run
-return function(fn, inputs, weights, taken_apart)
-  local memory = Memory.new(select(2, private.describe_tensor(inputs[1])))
+return function(fn, inputs, job)
+  local memory, weights = Memory.new(select(2, private.describe_tensor(inputs[1])), job.carried), job.weights
   local self = {
-    memory = memory, taken_apart = taken_apart, frames = {}, calls = {}, clamps = {}, thin_sizes = 0, inputs = {},
+    memory = memory, taken_apart = job.taken_apart, frames = {}, calls = {}, clamps = {}, inputs = {}, draws = {},
+    thin_sizes = 0, elements = 0,
     origins = {}, -- what made each storage, in words that are the same in every run
   }
   nodes.site, nodes.called = 0, "an input"
@@ -229,6 +242,7 @@ return function(fn, inputs, weights, taken_apart)
     end
     describe_call(self, returned)
   end
+  memory:carry_over()
   self.memory = nil
   return self
 end

@@ -6,6 +6,9 @@
 
 static const char watcher_key;
 
+// A trace has a stream of its own, so that a draw from any other is known to have been seeded.
+static const uint64_t TRACE_SEED = 0x6e6561706f6e6e78;
+
 static void push_integers(lua_State *L, int count, const int64_t *items) {
   lua_createtable(L, count, 0);
   for (int i = 0; i < count; i++) lua_pushinteger(L, items[i]), lua_rawseti(L, -2, i + 1);
@@ -117,6 +120,8 @@ static int push_call(lua_State *L, const event *self) {
   neap_set_string(L, "name", call->op->name);
   neap_set_boolean(L, "is_in_vmap", call->context->vmaps != NULL);
   neap_set_boolean(L, "is_primitive", neap_is_primitive(call->op));
+  if (call->context->random.seed == TRACE_SEED)
+    neap_set_integer(L, "draw", (lua_Integer)call->context->random.offset);
   if (call->target) push_array(L, &call->target->array), lua_setfield(L, -2, "target");
   return 1;
 }
@@ -228,7 +233,7 @@ static int trace(lua_State *L) {
   lua_pushvalue(L, 1);
   lua_rawsetp(L, LUA_REGISTRYINDEX, &watcher_key);
   neap_random_state random = context->random;
-  context->tracer = &watching;
+  context->tracer = &watching, context->random = (neap_random_state){TRACE_SEED, 0};
   bool ok = lua_pcall(L, 0, 1, 0) == LUA_OK;
   context->tracer = NULL, context->random = random;
   lua_pushnil(L);

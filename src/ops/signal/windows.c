@@ -54,6 +54,8 @@ static neap_tensor *sum_of_cosines(neap_context *context, const window *self, co
     neap_tensor *term = OP(cos, OP(mul, self->at, 2 * M_PI * k / self->span));
     sum = neap_keep_only(context, scope, OP(add, sum, OP(mul, term, k % 2 ? -weights[k] : weights[k])));
   }
+  if (context->tracer && self->span > 0) // an exported window may be asked for a single point
+    sum = OP(where, OP(eq, OP(add, OP(mul, self->at, 0), neap_argument(self->call, LENGTH)), 1), 1, sum);
   return finish(self, sum);
 }
 

@@ -95,6 +95,14 @@ function ops.scatter_along(x, axis, index, source, accumulates, are_labels)
   return scatter(x, axis, index, source, accumulates and "add" or "none", are_labels)
 end
 
+-- One step gives the start, where the op's general path would give the stop.
+function ops.linspace(start, stop, steps)
+  local counts = nodes.cast(nodes.range(steps), "float64")
+  local gaps = nodes.binary("Max", nodes.scalar(steps - 1, "float64"), 1)
+  start, stop = nodes.scalar(start, "float64"), nodes.scalar(stop, "float64")
+  return nodes.where(nodes.eq(counts, gaps), stop, counts * ((stop - start) / gaps) + start)
+end
+
 for name, op in pairs { rand = "RandomUniform", randn = "RandomNormal" } do
   local function draw(result)
     if nodes.PARTS[result.dtype] then return nodes.refusal "draws complex numbers, which ONNX does not" end

@@ -21,12 +21,11 @@ end
 -- The shards' files in order, and the sorted names that each must hold.
 local function read_index(path)
   local index = private.read_exact_json(path)
-  local weight_map = type(index) == "table" and index.weight_map
+  local weight_map = type(index) == "table" and index.weight_map ---@type any
   if type(weight_map) ~= "table" or type(next(weight_map)) ~= "string" then
     refuse(path, "it has no weight_map of tensors and their files, so it is no checkpoint's index; " ..
       "neap.io.read_json reads other JSON")
   end
-  ---@cast weight_map table
   local names, files, names_in = {}, {}, {}
   for name in pairs(weight_map) do names[#names + 1] = name end
   table.sort(names)

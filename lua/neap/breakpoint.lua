@@ -21,9 +21,9 @@ return function()
   io.stdout:flush()
   io.stderr:write("breakpoint at ", frames[1] and frames[1]:describe() or "no line of a script", "\n",
     terminal.is_interactive() and "Type :continue to go on, or :help.\n" or "")
-  session:run()
-  if session.ending == "quit" then os.exit(1, true) end
+  local ending = session:run()
+  if ending == "quit" then os.exit(1, true) end
   -- A file that has ended has nothing for the next breakpoint either.
-  local has_no_input = session.ending == "end of input" and not terminal.is_interactive()
-  Session.skips_breakpoints = session.ending == "finish" or has_no_input
+  local has_no_input = ending == "end of input" and not terminal.is_interactive()
+  Session.skips_breakpoints = ending == "finish" or has_no_input
 end

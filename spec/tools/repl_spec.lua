@@ -192,7 +192,7 @@ describe("completion", function()
     local opt, word = optim.SGD(net:parameters()), "text"
     local data = { items = { { label = 1 } }, ["a b"] = { deep = 1 } }
     local lazy = setmetatable({}, { __index = function() CALLED = true end })]], "=setup")()
-  local function offer(text) return complete.line(scope, text, { memory = true }, 80) end
+  local function offer(text) return complete.insertion(text, 80, complete.choices(scope, text, { memory = true })) end
 
   it("finishes variables, fields, methods, members, keywords, commands and help", function()
     for text, rest in pairs {

@@ -9,9 +9,10 @@ local BENCH_SECONDS, BENCH_MIN_ROUNDS, ROUND_SECONDS = 0.5, 3, 0.002
 ---@class neap.Command
 ---@field [1] string its name
 ---@field [2] string what it does
----@field run fun(session: neap.Session, chunk?: function): ...
+---@field run fun(console: neap.Console, chunk?: function): ...
 ---@field takes? "CODE"|"VALUE"
 ---@field at_breakpoint? boolean
+---@field quits? boolean
 
 local function duration(seconds)
   local unit = 1
@@ -28,11 +29,11 @@ local function settled_clock()
   return neap.clock()
 end
 
-local function time(session, chunk)
+local function time(console, chunk)
   local start = settled_clock()
   local results = table.pack(chunk())
   local seconds = settled_clock() - start
-  session.print(table.unpack(results, 1, results.n))
+  console.print(table.unpack(results, 1, results.n))
   return "time: " .. duration(seconds)
 end
 
@@ -60,24 +61,24 @@ local function plotter(kind)
 end
 
 local function move(step)
-  return function(session)
-    local frame = session.frames[session.level + step]
+  return function(console)
+    local frame = console.frames[console.level + step]
     if not frame then return step > 0 and "this is the outermost frame" or "this is the innermost frame" end
-    session.level, session.scope.frame = session.level + step, frame
+    console.level, console.scope.frame = console.level + step, frame
     return frame:describe()
   end
 end
 
-local function where(session)
+local function where(console)
   local lines = {}
-  for level, frame in ipairs(session.frames) do
-    lines[level] = (level == session.level and "-> " or "   ") .. frame.title
+  for level, frame in ipairs(console.frames) do
+    lines[level] = (level == console.level and "-> " or "   ") .. frame.title
   end
   return table.concat(lines, "\n")
 end
 
 local function ending(how)
-  return function(session) session.ending = how end
+  return function(console) console.ending = how end
 end
 
 local commands = {}
@@ -85,9 +86,9 @@ local commands = {}
 ---In the order in which a shortened name is matched.
 ---@type neap.Command[]
 local LIST = {
-  { "help", "show this", run = function(session) return commands.overview(session) end },
-  { "vars", "list the variables, with their sizes", run = function(session)
-    return require "neap.repl.variables"(session.scope)
+  { "help", "show this", run = function(console) return commands.overview(console) end },
+  { "vars", "list the variables, with their sizes", run = function(console)
+    return require "neap.repl.variables"(console.scope)
   end },
   { "memory", "show what made the memory, and what holds it", run = function() return neap.memory.report() end },
   { "time", "run once, and show the result and the time", takes = "CODE", run = time },
@@ -100,49 +101,49 @@ local LIST = {
   { "down", "go back down", at_breakpoint = true, run = move(-1) },
   { "continue", "let the script go on, as Ctrl-D does", at_breakpoint = true, run = ending "continue" },
   { "finish", "let it go on, past any more breakpoints", at_breakpoint = true, run = ending "finish" },
-  { "quit", "leave neap", run = ending "quit" },
+  { "quit", "leave neap", quits = true, run = ending "quit" },
 }
 
----@param session neap.Session
+---@param console neap.Console
 ---@return table<string, neap.Command> by_name
 ---@return neap.Command[] in_order
-function commands.available(session)
+function commands.available(console)
   local by_name, in_order = {}, {}
   for _, command in ipairs(LIST) do
-    if session.frames or not command.at_breakpoint then
+    if (console.frames or not command.at_breakpoint) and (console.options.can_quit or not command.quits) then
       by_name[command[1]], in_order[#in_order + 1] = command, command
     end
   end
   return by_name, in_order
 end
 
----@param session neap.Session
+---@param console neap.Console
 ---@param name string or its start
 ---@return neap.Command?
-function commands.find(session, name)
-  for _, command in ipairs(select(2, commands.available(session))) do
+function commands.find(console, name)
+  for _, command in ipairs(select(2, commands.available(console))) do
     if command[1]:sub(1, #name) == name then return command end
   end
 end
 
----@param session neap.Session
+---@param console neap.Console
 ---@return string
-function commands.overview(session)
+function commands.overview(console)
   local lines = { "Type Lua, with neap, nn, F and optim ready. Tab completes, and Ctrl-C stops.",
     "  ?NAME          describe a function or a class, or search for a word" }
-  for _, command in ipairs(select(2, commands.available(session))) do
+  for _, command in ipairs(select(2, commands.available(console))) do
     lines[#lines + 1] = ("  :%-13s %s"):format(command[1] .. " " .. (command.takes or ""), command[2])
   end
   return table.concat(lines, "\n")
 end
 
 ---What `?subject` shows. A variable that holds a number, say, does not hide the function of the same name.
----@param session neap.Session
+---@param console neap.Console
 ---@param subject string
 ---@return string
-function commands.explain(session, subject)
-  if subject == "" then return commands.overview(session) end
-  local value = complete.resolve(session.scope, subject)
+function commands.explain(console, subject)
+  if subject == "" then return commands.overview(console) end
+  local value = complete.resolve(console.scope, subject)
   local is_described = type(value) == "function" or type(value) == "userdata"
     or type(value) == "table" and (getmetatable(value) or rawequal(value, neap))
   return neap.help(is_described and value or subject)

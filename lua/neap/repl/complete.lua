@@ -121,11 +121,9 @@ end
 ---@param scope neap.Scope
 ---@param text string what lies before the cursor
 ---@param commands table<string, any>
----@param width integer
----@return string insertion what all the choices start with, past what has been typed
----@return string? choices if there are several, and nothing to insert
-function complete.line(scope, text, commands, width)
-  if not text:find "[%w_.:?]$" then return "  " end
+---@return string[] choices sorted; each replaces the text from `start` on
+---@return integer start
+function complete.choices(scope, text, commands)
   local prefix = text:reverse():match "^[%w_]*":reverse()
   local head, names = text:sub(1, #text - #prefix), {}
   local is_member = head:find "[^.][.:]$"
@@ -135,11 +133,24 @@ function complete.line(scope, text, commands, width)
       names[#names + 1] = name
     end
   end
-  if #names == 0 then return "" end
   table.sort(names)
-  local first, last, shared = names[1], names[#names], #prefix
+  return names, #head + 1
+end
+
+---What Tab does with the choices.
+---@param text string what lies before the cursor
+---@param width integer
+---@param names string[]
+---@param start integer
+---@return string insertion what all the choices start with, past what has been typed
+---@return string? choices if there are several, and nothing to insert
+function complete.insertion(text, width, names, start)
+  if not text:find "[%w_.:?]$" then return "  " end
+  if #names == 0 then return "" end
+  local typed = #text - start + 1
+  local first, last, shared = names[1], names[#names], typed
   while shared < #first and first:byte(shared + 1) == last:byte(shared + 1) do shared = shared + 1 end
-  return first:sub(#prefix + 1, shared), #names > 1 and shared == #prefix and in_columns(names, width) or nil
+  return first:sub(typed + 1, shared), #names > 1 and shared == typed and in_columns(names, width) or nil
 end
 
 return complete

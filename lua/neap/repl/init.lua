@@ -18,24 +18,25 @@ end
 ---@return boolean has_succeeded false if something failed, and no person was there to see it
 return function(codes, path, ...)
   local session, script_arguments = Session.new "neap", { ... }
+  local console = session.console
   local script, unreadable
   if path then script, unreadable = read_script(path) end
   if unreadable then
-    session:fail("neap: " .. unreadable)
+    console:fail("neap: " .. unreadable)
     return false
   end
 
   local function run(code, chunk_name, is_script)
-    local chunk, problem = session.scope:compile(code, chunk_name, { is_script = is_script })
-    if not chunk then return session:fail(problem --[[@as string]]) end
-    return session:protect(function() chunk(table.unpack(is_script and script_arguments or {})) end)
+    local chunk, problem = console.scope:compile(code, chunk_name, { is_script = is_script })
+    if not chunk then return console:fail(problem --[[@as string]]) end
+    return console:protect(function() chunk(table.unpack(is_script and script_arguments or {})) end)
   end
   session:run(function()
     if terminal.is_interactive() then
       io.stderr:write("neap ", core.version, ". Type ?NAME for help, :help for commands, and Ctrl-D to leave.\n")
     end
     for _, code in ipairs(codes or {}) do
-      if not run(code, "=(command line)") then return end
+      if run(code, "=(command line)") == "failed" then return end
     end
     if script then run(script, path == "-" and "=stdin" or "@" .. path, true) end
   end)

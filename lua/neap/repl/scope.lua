@@ -13,23 +13,25 @@ local KEEP = "_KEEP_LOCAL"
 ---@class neap.Scope
 ---@field cells table<string, function> by name, a closure whose first upvalue is the variable
 ---@field ready table<string, function> the same, for the names that stand where no variable does
+---@field environment table
 ---@field frame? neap.Frame at a breakpoint
 local Scope = {}
 Scope.__index = Scope
 
 local function cell_of(value) return function() return value end end
 
+---@param environment? table stands for the globals
 ---@return neap.Scope
-function Scope.new()
+function Scope.new(environment)
   local ready = { neap = cell_of(neap), nn = cell_of(neap.nn), F = cell_of(neap.nn.functional) }
   ready.optim = cell_of(neap.optim)
-  local self = setmetatable({ cells = {}, ready = ready }, Scope)
+  local self = setmetatable({ cells = {}, ready = ready, environment = environment or _G }, Scope)
   holders.prompts[self.cells] = true
   return self
 end
 
 ---@return table
-function Scope:globals() return self.frame and self.frame:globals() or _G end
+function Scope:globals() return self.frame and self.frame:globals() or self.environment end
 
 ---@param name string
 ---@return function? cell
@@ -97,7 +99,7 @@ function Scope:compile(code, chunk_name, options)
   end)
   local source = ("%slocal %s; return function(...) %s\nend"):format(skipped_lines, table.concat(outer, ", "),
     keeping_locals(code, declarations))
-  local make, limit = load(source, chunk_name, "t", self.frame and self.frame.environment or _G)
+  local make, limit = load(source, chunk_name, "t", self.frame and self.frame.environment or self.environment)
   if not make then return nil, limit end
   local chunk = make()
   for index = 1, debug.getinfo(chunk, "u").nups do

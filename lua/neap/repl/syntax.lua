@@ -78,6 +78,19 @@ function syntax.nesting()
   end
 end
 
+---@param code string
+---@return integer[] places of the tokens that start a line outside all blocks and brackets
+function syntax.outer_line_starts(code)
+  local places, depth, done = {}, 0, 0
+  local token, first, last = next_token(code, 1)
+  while token do
+    if depth == 0 and (done == 0 or code:sub(done + 1, first):find "\n") then places[#places + 1] = first end
+    depth, done = depth + step_of(token), last
+    token, first, last = next_token(code, last + 1)
+  end
+  return places
+end
+
 -- The tokens outside all blocks and brackets, with those that open and close them, and an empty one at the end.
 local function outer_tokens(code, names)
   local tokens, ends, depth, previous = {}, {}, 0, nil

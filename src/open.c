@@ -13,6 +13,7 @@
 #include "binding/modes.h"
 #include "binding/module.h"
 #include "binding/random.h"
+#include "binding/standard.h"
 #include "binding/tensor/habits.h"
 #include "binding/workers/snapshot.h"
 #include "binding/workers/workers.h"
@@ -41,7 +42,7 @@ static neap_opener *const openers[] = {
     neap_open_folders,      neap_open_trace,     neap_open_onnx,       neap_open_snapshots,
     neap_open_workers,      neap_open_reach,     neap_open_compiled};
 
-static const char private_table_key;
+static const char private_table_key, modules_key[] = "neap.modules";
 
 // source_of(path) is the text of one of the library's Lua files, whose annotations neap.help reads.
 static int source_of(lua_State *L) {
@@ -82,6 +83,8 @@ static int open_core(lua_State *L) {
   for (size_t i = 0; i < sizeof openers / sizeof *openers; i++) openers[i](L, state);
   lua_pushcfunction(L, source_of);
   lua_setfield(L, NEAP_PRIVATE_TABLE, "source_of");
+  luaL_getsubtable(L, LUA_REGISTRYINDEX, modules_key);
+  lua_setfield(L, NEAP_PRIVATE_TABLE, "modules");
   lua_rawsetp(L, LUA_REGISTRYINDEX, &private_table_key);
   neap_publish_state(L, state);
   lua_settop(L, NEAP_CORE_TABLE);
@@ -98,18 +101,20 @@ static int load_core(lua_State *L) {
   return 1;
 }
 
-static int load_lua_file(lua_State *L) {
-  const neap_embedded_file *file = lua_touserdata(L, lua_upvalueindex(1));
-  const char *chunk_name = lua_pushfstring(L, NEAP_LIBRARY_CHUNK "%s", file->name);
-  if (luaL_loadbufferx(L, file->text, file->length, chunk_name, "t") != LUA_OK) return lua_error(L);
-  lua_pushcfunction(L, load_core);
-  lua_call(L, 0, 0);
-  lua_rawgetp(L, LUA_REGISTRYINDEX, &private_table_key);
-  lua_call(L, 1, 1);
-  return 1;
+static const luaL_Reg native_modules[] = {
+    {"neap.native", load_core}, {"neap.nn.native", neap_open_module}, {NULL, NULL}};
+
+static bool is_module(const neap_embedded_file *file) {
+  return strncmp(file->name, "neap/", strlen("neap/")) == 0; // the others are annotations, which never run
 }
 
 // "neap/nn/init.lua" is the module "neap.nn".
+static bool holds_module(const char *path, const char *name) {
+  for (; *name; name++, path++)
+    if (*path != (*name == '.' ? '/' : *name)) return false;
+  return strcmp(path, ".lua") == 0 || strcmp(path, "/init.lua") == 0;
+}
+
 static void push_module_name(lua_State *L, const char *path) {
   const char *last = strrchr(path, '/');
   size_t length =
@@ -118,23 +123,78 @@ static void push_module_name(lua_State *L, const char *path) {
   lua_remove(L, -2);
 }
 
+// Pushes what it returns.
+static void run_module(lua_State *L, const char *name) {
+  for (const luaL_Reg *native = native_modules; native->name; native++) {
+    if (strcmp(native->name, name) != 0) continue;
+    lua_pushcfunction(L, native->func);
+    lua_call(L, 0, 1);
+    return;
+  }
+  const neap_embedded_file *file = neap_lua_files;
+  while (file->name && !(holds_module(file->name, name) && is_module(file))) file++;
+  if (!file->name) luaL_error(L, "neap has no module '%s'", name);
+  const char *chunk_name = lua_pushfstring(L, NEAP_LIBRARY_CHUNK "%s", file->name);
+  if (luaL_loadbufferx(L, file->text, file->length, chunk_name, "t") != LUA_OK) lua_error(L);
+  lua_remove(L, -2);
+  neap_push_standard(L);
+  lua_setupvalue(L, -2, 1);
+  neap_back_string_methods(L);
+  lua_pushcfunction(L, load_core);
+  lua_call(L, 0, 0);
+  lua_rawgetp(L, LUA_REGISTRYINDEX, &private_table_key);
+  lua_call(L, 1, 1);
+}
+
+// The library's own `require`. Its list of modules is its own too, since a host may empty package.loaded.
+static int require_module(lua_State *L) {
+  enum { NAME = 1, MODULES, MODULE, LOADED };
+  const char *name = luaL_checkstring(L, NAME);
+  lua_settop(L, NAME);
+  luaL_getsubtable(L, LUA_REGISTRYINDEX, modules_key);
+  if (lua_getfield(L, MODULES, name) != LUA_TNIL) return 1;
+  lua_pop(L, 1);
+  run_module(L, name);
+  if (lua_isnil(L, MODULE)) lua_pop(L, 1), lua_pushboolean(L, true);
+  luaL_getsubtable(L, LUA_REGISTRYINDEX, LUA_LOADED_TABLE);
+  for (int list = MODULES; list <= LOADED; list += LOADED - MODULES) {
+    lua_pushvalue(L, NAME);
+    lua_pushvalue(L, MODULE);
+    lua_rawset(L, list);
+  }
+  lua_settop(L, MODULE);
+  return 1;
+}
+
+static int load_for_script(lua_State *L) {
+  neap_require(L, lua_tostring(L, lua_upvalueindex(1)));
+  return 1;
+}
+
+// The name is on the top of the stack, and the table of loaders below it.
+static void add_loader(lua_State *L) {
+  lua_pushvalue(L, -1);
+  lua_pushcclosure(L, load_for_script, 1);
+  lua_rawset(L, -3);
+}
+
 void neap_preload(lua_State *L) {
+  neap_open_standard(L, require_module);
   luaL_getsubtable(L, LUA_REGISTRYINDEX, LUA_PRELOAD_TABLE);
-  luaL_setfuncs(L, NEAP_FUNCTIONS({"neap.native", load_core}, {"neap.nn.native", neap_open_module}), 0);
+  for (const luaL_Reg *native = native_modules; native->name; native++) {
+    lua_pushstring(L, native->name);
+    add_loader(L);
+  }
   for (const neap_embedded_file *file = neap_lua_files; file->name; file++) {
-    if (strncmp(file->name, "neap/", strlen("neap/")) != 0) continue; // annotations, which never run
+    if (!is_module(file)) continue;
     push_module_name(L, file->name);
-    lua_pushlightuserdata(L, (void *)file);
-    lua_pushcclosure(L, load_lua_file, 1);
-    lua_rawset(L, -3);
+    add_loader(L);
   }
   lua_pop(L, 1);
 }
 
 int luaopen_neap(lua_State *L) {
   neap_preload(L);
-  luaL_getsubtable(L, LUA_REGISTRYINDEX, LUA_PRELOAD_TABLE);
-  lua_getfield(L, -1, "neap");
-  lua_call(L, 0, 1);
+  neap_require(L, "neap");
   return 1;
 }

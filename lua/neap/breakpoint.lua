@@ -9,7 +9,7 @@ local MAX_FRAMES = 200
 ---Opens the prompt with the caller's variables, which it can read and set, until `:continue`. NEAP_BREAKPOINT=0 turns
 ---it off.
 return function()
-  if not (io and io.stdin and os and os.getenv and load) then
+  if not terminal.is_open_to_scripts() then
     arguments.fail "breakpoint: needs Lua's io and os libraries, and load, which this program withholds"
   end
   if Session.skips_breakpoints or os.getenv "NEAP_BREAKPOINT" == "0" then return end

@@ -1,7 +1,6 @@
 -- The terminal that the prompt talks to. The neap command offers line editing and Ctrl-C (src/cli/console.c); under any
 -- other program, these plain forms stand.
 local private = ...
-local _ENV = require "neap.repl.standard"
 local core = require "neap.core"
 
 local console = private.debug.getregistry()["neap.console"] or {}
@@ -11,6 +10,16 @@ local terminal = {}
 ---Whether a person types the input.
 ---@return boolean
 function terminal.is_interactive() return core.internal.is_terminal "stdin" end
+
+local function scripts_have(library, name)
+  return type(rawget(_G, library)) == "table" and rawget(_G[library], name) ~= nil
+end
+
+---Whether scripts could read input, run it and end the process themselves. If not, they may not open a prompt.
+---@return boolean
+function terminal.is_open_to_scripts()
+  return scripts_have("io", "stdin") and scripts_have("os", "exit") and rawget(_G, "load") ~= nil
+end
 
 ---@return integer columns
 ---@return integer rows
@@ -23,7 +32,7 @@ end
 ---Whether standard output takes colours.
 ---@return boolean
 function terminal.has_color()
-  return os ~= nil and core.internal.is_terminal "stdout" and os.getenv "TERM" ~= "dumb"
+  return core.internal.is_terminal "stdout" and os.getenv "TERM" ~= "dumb"
     and (os.getenv "NO_COLOR" or "") == ""
 end
 

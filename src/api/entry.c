@@ -4,6 +4,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "binding/standard.h"
+
 static _Thread_local char last_error[NEAP_ERROR_SIZE];
 
 int neap_version(void) { return NEAP_VERSION_NUMBER; }
@@ -28,9 +30,7 @@ typedef struct host_call {
 static neap_state *open_state(lua_State *L) {
   if (!neap_find_state(L)) {
     neap_preload(L);
-    luaL_getsubtable(L, LUA_REGISTRYINDEX, LUA_PRELOAD_TABLE);
-    lua_getfield(L, -1, "neap.native");
-    lua_call(L, 0, 0);
+    neap_require(L, "neap.native");
     lua_pop(L, 1);
   }
   neap_state *state = neap_find_state(L);

@@ -6,25 +6,12 @@
 
 #include "api/entry.h"
 
+#include "binding/standard.h"
+
 enum {
   MAX_HOST_VALUES = 64, // arguments, or results
   KNOWN_FLAGS = NEAP_READS_ARGUMENTS | NEAP_READS_RESULTS | NEAP_GRADIENT_USES_OPS
 };
-
-// Through the registry, since a host may have hidden `require`, or not yet called it.
-static void push_module(lua_State *L, const char *name) {
-  luaL_getsubtable(L, LUA_REGISTRYINDEX, LUA_LOADED_TABLE);
-  if (lua_getfield(L, -1, name) == LUA_TNIL) {
-    luaL_getsubtable(L, LUA_REGISTRYINDEX, LUA_PRELOAD_TABLE);
-    lua_getfield(L, -1, name);
-    lua_call(L, 0, 1);
-    lua_replace(L, -3);
-    lua_pop(L, 1);
-    lua_pushvalue(L, -1);
-    lua_setfield(L, -3, name);
-  }
-  lua_remove(L, -2);
-}
 
 // Replaces the table on the top of the stack with what a dotted path leads to. False unless that can be
 // called.
@@ -50,10 +37,10 @@ typedef struct named_call {
 static int call_by_name(lua_State *L, neap_state *state, void *data) {
   const named_call *call = data;
   int arguments = lua_gettop(L);
-  push_module(L, "neap");
+  neap_require(L, "neap");
   if (!follow(L, call->name)) {
     lua_settop(L, arguments);
-    push_module(L, "neap.native");
+    neap_require(L, "neap.native");
     lua_getfield(L, -1, "internal");
     lua_getfield(L, -1, "methods");
     if (!follow(L, call->name))
@@ -155,8 +142,8 @@ static int register_op(lua_State *L, neap_state *state, void *data) {
   const neap_host_op *op = &self->op;
   *(definition *)lua_newuserdatauv(L, sizeof *self, 0) = *self;
   lua_pushstring(L, op->name);
-  push_module(L, "neap.host_op");
-  push_module(L, "neap");
+  neap_require(L, "neap.host_op");
+  neap_require(L, "neap");
   lua_pushvalue(L, 2);
   lua_newtable(L);
   set_callback(L, state, "forward", run_forward);

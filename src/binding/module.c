@@ -5,6 +5,7 @@
 
 #include "binding/handle.h"
 #include "binding/site.h"
+#include "binding/standard.h"
 #include "binding/tables.h"
 
 // A module's user values.
@@ -434,9 +435,7 @@ static void add_functions(lua_State *L, const luaL_Reg *functions, int first_upv
 }
 
 int neap_open_module(lua_State *L) {
-  lua_getglobal(L, "require");
-  lua_pushliteral(L, "neap.core");
-  lua_call(L, 1, 1);
+  neap_require(L, "neap.core");
   lua_getfield(L, -1, "internal");
   int internal = lua_gettop(L), metatable = internal + 1;
 

@@ -14,24 +14,21 @@ local function know_all(kind, library, names)
   for name in names:gmatch "%S+" do know(kind, library and rawget(library, name)) end
 end
 
-local loaded = registry._LOADED
-local base, strings, tables = loaded._G, loaded.string, loaded.table
-
-know_all("passes", base, "assert error getmetatable ipairs rawequal select tonumber type")
-know_all("catches", base, "pcall xpcall")
-know_all("reads", base, "next pairs rawget rawlen rawset")
-know_all("formats", base, "tostring")
-know_all("sets metatable", base, "setmetatable")
+know_all("passes", _ENV, "assert error getmetatable ipairs missing_string_method rawequal select tonumber type")
+know_all("catches", _ENV, "pcall xpcall")
+know_all("reads", _ENV, "next pairs rawget rawlen rawset")
+know_all("formats", _ENV, "tostring")
+know_all("sets metatable", _ENV, "setmetatable")
 know("passes", (ipairs {}))
-know_all("passes", loaded.math, [[abs acos asin atan ceil cos deg exp floor fmod log max min modf rad sin sqrt tan
+know_all("passes", math, [[abs acos asin atan ceil cos deg exp floor fmod log max min modf rad sin sqrt tan
   tointeger type ult]])
-know_all("passes", strings, "byte char find gmatch len lower match pack packsize rep reverse sub unpack upper")
-know_all("reads", strings, "gsub")
-know_all("formats", strings, "format")
+know_all("passes", string, "byte char find gmatch len lower match pack packsize rep reverse sub unpack upper")
+know_all("reads", string, "gsub")
+know_all("formats", string, "format")
 know("iterates", ("a"):gmatch "a")
-know_all("passes", tables, "concat insert move pack remove sort unpack")
-know_all("passes", loaded.utf8, "char codepoint len offset")
-know_all("passes", loaded.coroutine, "isyieldable running")
+know_all("passes", table, "concat insert move pack remove sort unpack")
+know_all("passes", utf8, "char codepoint len offset")
+know_all("passes", coroutine, "isyieldable running")
 
 -- All ops are one C function, and so are all operators.
 know_all("reads", core, "add tensor")

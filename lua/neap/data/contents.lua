@@ -5,8 +5,7 @@ local core = require "neap.core"
 local LIBRARIES = require("neap.data.names").LIBRARIES
 
 local debug, address_of = private.debug, private.workers.address_of
-local loaded = debug.getregistry()._LOADED
-local collectgarbage, next, setmetatable = collectgarbage, next, setmetatable -- which the script may lack
+local loaded = package.loaded
 
 local contents = {}
 

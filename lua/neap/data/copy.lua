@@ -6,9 +6,7 @@ local core = require "neap.core"
 local look_up = require("neap.data.names").look_up
 
 local debug, address_of = private.debug, private.workers.address_of
-local dump = private.workers.library("string").dump
-local loaded = debug.getregistry()._LOADED
-local globals = debug.getregistry()[2]
+local loaded, globals = package.loaded, _G
 
 local copy = {}
 
@@ -130,7 +128,7 @@ end
 -- A function takes only the globals whose names are among its constants, which a dump tags with 4 and a length.
 function Packer:admit_environment(fn, environment)
   self.environments[environment] = self.environments[environment] or {}
-  for length, text in (self.snapshot and dump(fn, true) or ""):gmatch "\4([\x82-\xa9])([%a_][%w_]*)" do
+  for length, text in (self.snapshot and string.dump(fn, true) or ""):gmatch "\4([\x82-\xa9])([%a_][%w_]*)" do
     self:want(environment, text:sub(1, length:byte() - 0x81), GLOBAL)
   end
   return self.environments[environment]
@@ -141,7 +139,7 @@ function Packer:visit_function(fn, link)
     local name, value = debug.getupvalue(fn, index)
     local id = debug.upvalueid(fn, index)
     local first = self.upvalues[id]
-    if name == "_ENV" and type(value) == "table" then
+    if name == "_ENV" and type(value) == "table" and not rawequal(value, _ENV) then
       self:add(UPVALUE, fn, index, self:admit_environment(fn, value))
     elseif first and first[1] ~= fn and self.stand_ins[first[1]] then
       self:add(JOIN, fn, index << 8 | first[2], first[1])
@@ -162,7 +160,8 @@ function Packer:visit_admitted()
       visit = self.visit_module
     end
     if visit then visit(self, value, self.links[value]) end
-    if value == require or value == loaded.package then self:want_all(loaded) end -- any module may be asked for
+    local finds_modules = rawequal(value, rawget(globals, "require")) or rawequal(value, loaded.package)
+    if finds_modules then self:want_all(loaded) end -- any may be asked for
   end
 end
 

@@ -4,8 +4,7 @@ local private = ...
 local LIBRARIES = require("neap.data.names").LIBRARIES
 
 local address_of = private.workers.address_of
-local loaded, globals = private.debug.getregistry()._LOADED, private.debug.getregistry()[2]
-local next, type, rawget = next, type, rawget
+local loaded, globals = package.loaded, _G
 
 local libraries = {}
 
@@ -21,7 +20,7 @@ end
 ---What this state has, as plain tables.
 ---@return table
 function libraries.survey()
-  local package = loaded.package or {}
+  local package = loaded.package or rawget(globals, "package") or {}
   local survey = { base = outline(globals), path = package.path, cpath = package.cpath, searchers = {} }
   for _, name in ipairs(LIBRARIES) do
     survey[name] = { loaded = outline(loaded[name]), global = outline(rawget(globals, name)) }
@@ -43,7 +42,7 @@ local function keep_only(library, kept)
     if not kept or kept[key] ~= (address_of(value) or type(value)) then library[key] = nil end
   end
   for key, address in next, kept or {} do
-    if library[key] == nil then library[key] = originals[address] end
+    if rawget(library, key) == nil then library[key] = originals[address] end
   end
   return kept and library or nil
 end
@@ -57,7 +56,8 @@ end
 ---Removes from this state what the surveyed one lacks.
 ---@param survey table
 function libraries.restrict(survey)
-  local require, searchers = require, { package.searchers[1] }
+  local package, os = loaded.package, loaded.os
+  local searchers = { package.searchers[1] }
   for i = 2, #package.searchers do
     if survey.searchers[address_of(package.searchers[i])] then searchers[#searchers + 1] = package.searchers[i] end
   end
@@ -65,9 +65,8 @@ function libraries.restrict(survey)
   note_originals(globals)
   for _, name in next, LIBRARIES do note_originals(loaded[name]) end
   originals[address_of(os.exit)] = function() error("a worker cannot call os.exit", 2) end
-  os.exit = nil -- luacheck: ignore 122
+  os.exit = nil
   keep_only(globals, survey.base)
-  globals.require = require -- neap loads its own parts with it
   for _, name in next, LIBRARIES do
     local library, parents = loaded[name], survey[name]
     local global = parents.is_one and library or duplicate(library)

@@ -3,12 +3,13 @@
 local private = ...
 
 local debug, address_of = private.debug, private.workers.address_of
-local loaded = debug.getregistry()._LOADED
+local loaded = package.loaded
+local scripts_require = rawget(_G, "require") -- a worker has it until it learns what its parent lacks
 
 local names = {}
 
 local MAX_DEPTH = 3
-local UNLISTED = { ["<loaded>"] = loaded, ["<strings>"] = debug.getmetatable "" }
+local UNLISTED = { _G = _G, ["<loaded>"] = loaded, ["<standard>"] = _ENV, ["<strings>"] = debug.getmetatable "" }
 
 names.LIBRARIES = { "coroutine", "debug", "io", "math", "os", "package", "string", "table", "utf8" }
 
@@ -27,7 +28,7 @@ local function name_own(found, level)
       local is_public = depth == 1 or found.of[holder]:find "^neap%.data"
       for key, value in next, type(holder) == "table" and holder or {} do
         local kind = type(value)
-        if kind == "function" and not is_neaps(value) or holder == loaded.neap and kind ~= "function"
+        if kind == "function" and not is_neaps(value) or holder == private.modules.neap and kind ~= "function"
           and kind ~= "table" and kind ~= "userdata" then
           found.changes[#found.changes + 1] = is_public and type(key) == "string" and { holder, key } or nil
         elseif (kind == "table" or kind == "function") and type(key) == "string" and not found.of[value]
@@ -71,17 +72,27 @@ local function name_standard(found, name, library)
   end
 end
 
+-- What the library's closures hold of its own globals, and the script lacks.
+local function name_spares(found)
+  name_natives(found, _ENV, found.of[_ENV], nothing)
+  for _, name in ipairs { "coroutine", "math", "string", "table", "utf8" } do
+    found.of[_ENV[name]] = ("<standard>\0%s\0"):format(name)
+    name_natives(found, _ENV[name], found.of[_ENV[name]], nothing)
+  end
+end
+
 ---@return neap.Names
 function names.find()
   local found, own, is_standard = { of = {}, modules = {}, is_native = {}, changes = {} }, {}, { _G = true }
   for _, name in ipairs(names.LIBRARIES) do is_standard[name] = true end
-  found.of[loaded] = "<loaded>\0"
+  found.of[_G], found.of[loaded], found.of[_ENV] = "_G\0", "<loaded>\0", "<standard>\0"
+  for name, module in next, private.modules do
+    if type(module) ~= "boolean" then found.of[module], own[#own + 1] = name .. "\0", module end
+  end
   for name, module in next, loaded do
-    if type(name) == "string" and name:find "^neap%f[.\0]" then
-      if type(module) ~= "boolean" then found.of[module], own[#own + 1] = name .. "\0", module end
-    elseif is_standard[name] then
+    if is_standard[name] then
       found.of[module] = name .. "\0"
-    elseif type(name) == "string" then
+    elseif type(name) == "string" and not private.modules[name] then
       found.modules[module] = found.modules[module] or {}
       table.insert(found.modules[module], name)
     end
@@ -93,7 +104,8 @@ function names.find()
     if type(loaded[name]) == "table" then name_standard(found, name, loaded[name]) end
   end
   if UNLISTED["<strings>"] then name_standard(found, "<strings>", UNLISTED["<strings>"]) end
-  name_natives(found, loaded._G, "_G\0", nothing)
+  name_natives(found, _G, "_G\0", nothing)
+  name_spares(found)
   for module, aliases in next, found.modules do
     local name = aliases[1] .. "\0"
     local is_opaque = address_of(module) or is_constant(module)
@@ -120,8 +132,12 @@ end
 ---@return any
 function names.look_up(name)
   local module = name:match "^[^\0]*"
-  local value = UNLISTED[module] or rawget(loaded, module) or require(module)
-  for key in name:match "\0(.*)":gmatch "([^\0]*)\0" do value = type(value) == "table" and value[key] or nil end
+  local value = UNLISTED[module] or module:find "^neap%f[.\0]" and require(module) or rawget(loaded, module)
+    or scripts_require and scripts_require(module)
+  for key in name:match "\0(.*)":gmatch "([^\0]*)\0" do
+    -- Indexing the string library from here would find the functions that it has lost.
+    value = type(value) == "table" and (rawget(value, key) or module ~= "string" and value[key]) or nil
+  end
   if value == nil then error(("%s is not available"):format(name:sub(1, -2):gsub("\0", "."):gsub("^_G%.", "")), 0) end
   return value
 end

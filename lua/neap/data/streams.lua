@@ -5,7 +5,7 @@ local core = require "neap.core"
 local debug, address_of = private.debug, private.workers.address_of
 
 -- Lua cannot save math.random's state, but it is an upvalue, which can be swapped for this library's.
-local spare = private.workers.library "math"
+local spare = math
 local _, spare_state = debug.getupvalue(spare.random, 1)
 
 ---@class neap.Streams
@@ -37,8 +37,9 @@ end
 ---@return neap.Streams streams for a `<close>` variable, which brings the script's own back
 return function()
   local streams = setmetatable({ saved = core.get_rng_state(), swapped = {} }, Streams)
-  for _, name in ipairs { "random", "randomseed" } do
-    local fn = math[name]
+  local scripts = package.loaded.math or rawget(_G, "math")
+  for _, name in ipairs(type(scripts) == "table" and { "random", "randomseed" } or {}) do
+    local fn = rawget(scripts, name)
     if address_of(fn) == address_of(spare[name]) then
       streams.swapped[fn] = select(2, debug.getupvalue(fn, 1))
       debug.setupvalue(fn, 1, spare_state)

@@ -23,7 +23,7 @@ local teams = {}
 local running = setmetatable({}, { __mode = "k" })
 -- By loader, and not in it, since a dataset may lead to its loader and threads cannot be copied.
 local resting = setmetatable({}, { __mode = "k" })
-local JOB_NAMES = { of = { [private.debug.getregistry()[2]] = "_G\0" }, modules = {}, is_native = {}, changes = {} }
+local JOB_NAMES = { of = { [_G] = "_G\0" }, modules = {}, is_native = {}, changes = {} }
 
 ---@param job neap.Job
 ---@param turn integer jobs with one turn go to one worker

@@ -1,7 +1,6 @@
 -- Under the neap command, refuses what runs in Lua but means something else to someone who comes from Python.
 -- The engine reports a call that could be such a habit, and the script's source says whether it is one.
 local private = ...
-local _ENV = require "neap.repl.standard"
 local scan = require "neap.habits.scan"
 
 local habits = {}

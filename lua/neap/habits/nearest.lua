@@ -1,5 +1,4 @@
 -- What to say about a name that a namespace lacks.
-local _ENV = require "neap.repl.standard"
 
 -- PyTorch's names that neap spells another way.
 local SPELLINGS = {

@@ -1,6 +1,5 @@
 -- Finds, in Lua source, the places where a Python habit would go unnoticed. Only the running program can tell
 -- whether a name there is neap's, so these are suspicions.
-local _ENV = require "neap.repl.standard"
 local syntax = require "neap.repl.syntax"
 
 local set_of = syntax.set_of

@@ -126,7 +126,8 @@ function Tracer:expand_function(fn, link)
   for index = 1, math.maxinteger do
     local name, value = debug.getupvalue(fn, index)
     if not name then break end
-    -- The library's wrappers are no part of the script's story.
+    if rawequal(value, _ENV) then value = nil end
+    -- The library's globals and wrappers are no part of the script's story.
     local is_silent = is_library(source) or name == ""
     self:add(value, is_silent and link or { parent = link, words = ("upvalue '%s'"):format(name) })
   end

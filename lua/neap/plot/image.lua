@@ -40,7 +40,7 @@ end
 
 local function rows_in_color(image)
   local red, green, blue = table.unpack((image * 255):round():to "int64":tolist())
-  local depth = os and os.getenv "COLORTERM"
+  local depth = os.getenv "COLORTERM"
   local is_exact = depth == "truecolor" or depth == "24bit"
   local function code(y, x) return color_code(red[y][x], green[y][x], blue[y][x], is_exact) end
   local lines = {}

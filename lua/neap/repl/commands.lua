@@ -1,6 +1,5 @@
 -- The prompt's short commands. Each returns what to print.
 local private = ...
-local _ENV = require "neap.repl.standard"
 local complete = require "neap.repl.complete"
 local neap = require "neap"
 

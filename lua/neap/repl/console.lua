@@ -1,6 +1,5 @@
 -- The prompt's behaviour, with no terminal: it gathers lines into entries, runs each, and hands on what comes of it.
 local private = ...
-local _ENV = require "neap.repl.standard"
 local commands = require "neap.repl.commands"
 local complete = require "neap.repl.complete"
 local core = require "neap.core"

@@ -1,6 +1,5 @@
 -- A function that has stopped at a breakpoint, or waits for one that has. Its variables are read and written in place.
 local private = ...
-local _ENV = require "neap.repl.standard"
 local depth_of = require("neap.memory.holders").depth_of
 
 local debug = private.debug

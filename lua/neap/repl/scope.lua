@@ -1,7 +1,6 @@
 -- The variables of a prompt. Its locals are real ones: a closure keeps each alive, and later code is joined to the same
 -- upvalue, so they shadow, and are shared with functions, just as in a file.
 local private = ...
-local _ENV = require "neap.repl.standard"
 local holders = require "neap.memory.holders"
 local neap = require "neap"
 local syntax = require "neap.repl.syntax"

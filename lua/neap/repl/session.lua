@@ -1,5 +1,4 @@
 -- A console on the terminal: it reads the lines, prints what comes of them, and lets Ctrl-C stop an entry.
-local _ENV = require "neap.repl.standard"
 local complete = require "neap.repl.complete"
 local Console = require "neap.repl.console"
 local terminal = require "neap.terminal"

@@ -1,6 +1,5 @@
 -- Values as the prompt prints them.
 local private = ...
-local _ENV = require "neap.repl.standard"
 local core = require "neap.core"
 local is_module = require("neap.nn.native").is_module
 local printing = require "neap.printing"

@@ -1,5 +1,4 @@
 -- What is typed, made into what Lua must compile: an expression gets a `return`.
-local _ENV = require "neap.repl.standard"
 local syntax = require "neap.repl.syntax"
 
 local MAX_EXPRESSION_LINES = 100 -- outside all brackets

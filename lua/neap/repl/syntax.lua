@@ -1,5 +1,4 @@
 -- The little that the prompt must know of Lua's syntax. Lua's own compiler judges whether code is right.
-local _ENV = require "neap.repl.standard"
 
 local syntax = {}
 

@@ -3,6 +3,7 @@
 #include <lualib.h>
 
 #include "binding/site.h"
+#include "binding/standard.h"
 #include "io/file.h"
 
 static const struct {
@@ -41,19 +42,32 @@ static void replace_searchers(lua_State *L, int package) {
   }
 }
 
+// The table on the top of the stack, which this pops, holds libraries by name.
+static void refuse_in_libraries(lua_State *L, neap_state *state, bool adds_missing) {
+  int libraries = lua_gettop(L);
+  for (size_t i = 0; i < sizeof file_functions / sizeof *file_functions; i++, lua_settop(L, libraries)) {
+    lua_pushstring(L, file_functions[i].library);
+    if (lua_rawget(L, libraries) != LUA_TTABLE) continue;
+    lua_pushstring(L, file_functions[i].name);
+    lua_pushvalue(L, -1);
+    if (lua_rawget(L, -3) == LUA_TNIL && !adds_missing) continue;
+    lua_pop(L, 1);
+    lua_pushlightuserdata(L, state);
+    lua_pushvalue(L, -2);
+    lua_pushcclosure(L, refuse, 2);
+    lua_rawset(L, -3);
+  }
+  lua_pushliteral(L, LUA_LOADLIBNAME);
+  if (lua_rawget(L, libraries) == LUA_TTABLE) replace_searchers(L, libraries + 1);
+  lua_settop(L, libraries - 1);
+}
+
 void neap_close_files_to_scripts(lua_State *L, neap_state *state) {
   state->context.withholds_files = true;
+  neap_push_spare_libraries(L);
+  refuse_in_libraries(L, state, true);
   luaL_getsubtable(L, LUA_REGISTRYINDEX, LUA_LOADED_TABLE);
-  int loaded = lua_gettop(L);
-  for (size_t i = 0; i < sizeof file_functions / sizeof *file_functions; i++) {
-    if (lua_getfield(L, loaded, file_functions[i].library) == LUA_TTABLE) {
-      lua_pushlightuserdata(L, state);
-      lua_pushstring(L, file_functions[i].name);
-      lua_pushcclosure(L, refuse, 2);
-      lua_setfield(L, -2, file_functions[i].name);
-    }
-    lua_pop(L, 1);
-  }
-  if (lua_getfield(L, loaded, LUA_LOADLIBNAME) == LUA_TTABLE) replace_searchers(L, loaded + 1);
-  lua_settop(L, loaded - 1);
+  refuse_in_libraries(L, state, false);
+  lua_pushglobaltable(L); // since a host may have emptied package.loaded
+  refuse_in_libraries(L, state, false);
 }

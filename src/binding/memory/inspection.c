@@ -1,10 +1,10 @@
 // The engine's objects as the memory report reads them. Tensors, nodes and storages appear as light
 // userdata, which are good only while the collector is stopped.
-#include <lualib.h>
 #include <stdlib.h>
 
 #include "binding/autograd/closures.h"
 #include "binding/memory/observers.h"
+#include "binding/standard.h"
 #include "core/spares.h"
 #include "graph/history.h"
 
@@ -234,10 +234,10 @@ void neap_open_inspection(lua_State *L, neap_state *state) {
                                     {"counters", counters}, {"running_site", running_site},
                                     {"hooks_alike", hooks_alike}, {"address_of", address_of},
                                     {"body_of", body_of}, {"closure_table", closure_table}));
-  // A copy of its own, since a host may withhold the debug library from scripts.
-  lua_pushcfunction(L, luaopen_debug);
-  lua_call(L, 0, 1);
+  neap_push_standard(L);
+  lua_getfield(L, -1, "debug");
   lua_setfield(L, NEAP_PRIVATE_TABLE, "debug");
+  lua_pop(L, 1);
   lua_pushliteral(L, NEAP_LIBRARY_CHUNK);
   lua_setfield(L, NEAP_PRIVATE_TABLE, "library_chunk");
 }

@@ -2,6 +2,8 @@
 
 #include <sys/stat.h>
 
+#include "binding/standard.h"
+
 static const char cleared_sites = 0; // the registry's key for the set of lines with nothing suspect
 
 typedef struct report {
@@ -14,9 +16,7 @@ static int judge_call(lua_State *L) {
   const report *call = lua_touserdata(L, 1);
   lua_Integer site = call->state->context.site;
   lua_rawgetp(L, LUA_REGISTRYINDEX, &cleared_sites);
-  lua_getfield(L, 2, "require");
-  lua_pushliteral(L, "neap.habits");
-  lua_call(L, 1, 1);
+  neap_require(L, "neap.habits");
   lua_getfield(L, -1, "judge_call");
   lua_pushstring(L, call->name);
   lua_pushinteger(L, call->count);
@@ -60,8 +60,6 @@ void neap_open_habits(lua_State *L, neap_state *state) {
   lua_setfield(L, NEAP_PRIVATE_TABLE, "habit_sources");
   if (!state->checks_habits) return;
   lua_newtable(L);
-  lua_getglobal(L, "require");
-  lua_setfield(L, -2, "require");
   lua_rawsetp(L, LUA_REGISTRYINDEX, &cleared_sites);
   neap_add_functions(L, state, NEAP_PRIVATE_TABLE, NULL, NEAP_FUNCTIONS({"is_plain_file", is_plain_file}));
 }

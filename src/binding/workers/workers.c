@@ -7,6 +7,7 @@
 #include <time.h>
 
 #include "binding/io/withholding.h"
+#include "binding/standard.h"
 #include "binding/workers/message.h"
 #include "binding/workers/snapshot_reader.h"
 #include "core/budget.h"
@@ -114,9 +115,7 @@ static int run_worker_module(lua_State *L) {
   luaL_openlibs(L); // the module removes what the parent lacks, before any of the script's code runs
   self->team->preload(L);
   lua_gc(L, LUA_GCGEN, 0, 0);
-  lua_getglobal(L, "require");
-  lua_pushliteral(L, "neap.data.worker");
-  lua_call(L, 1, 1);
+  neap_require(L, "neap.data.worker");
   lua_call(L, 0, 0);
   return 0;
 }
@@ -387,25 +386,12 @@ static int address_of(lua_State *L) {
   return 1;
 }
 
-// library(name) is a fresh "math" or "string" library's table, whatever the host has done to its own.
-static int library(lua_State *L) {
-  bool is_math = luaL_checkoption(L, 1, NULL, (const char *const[]){"string", "math", NULL});
-  lua_pushliteral(L, "");
-  if (!lua_getmetatable(L, -1)) lua_pushnil(L);
-  lua_pushcfunction(L, is_math ? luaopen_math : luaopen_string);
-  lua_call(L, 0, 1);
-  lua_insert(L, -3);
-  lua_setmetatable(L, -2); // which opening the string library replaces
-  lua_pop(L, 1);
-  return 1;
-}
-
 void neap_open_workers(lua_State *L, neap_state *state) {
   neap_add_functions(L, state, NEAP_PRIVATE_TABLE, "workers",
                      NEAP_FUNCTIONS({"start", start}, {"is_current", is_current}, {"stop", stop},
                                     {"send", send_job}, {"receive", receive_result}, {"begin", begin_work},
                                     {"next_job", next_job}, {"reply", send_result},
-                                    {"address_of", address_of}, {"library", library}, {"allowed", allowed}));
+                                    {"address_of", address_of}, {"allowed", allowed}));
   luaL_newmetatable(L, team_type);
   neap_set_functions(L, state, NEAP_FUNCTIONS({"__gc", stop}));
   lua_pop(L, 1);

@@ -1,4 +1,6 @@
 -- Richer forms of the strings that drawings and reports are, for a front end such as a notebook.
+local sources = require "neap.memory.sources"
+
 local rich = {}
 
 local MAX_OFFERS, MAX_BYTES = 64, 64 << 20
@@ -17,7 +19,7 @@ function rich.clear() offers, held_bytes = {}, 0 end
 ---@param on? boolean
 function rich.listen(on)
   is_heard = on ~= false
-  if not is_heard then rich.clear() end
+  if is_heard then sources.keep() else rich.clear() end
 end
 
 ---Whether a bundle is worth making.

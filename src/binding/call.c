@@ -12,7 +12,7 @@ size_t neap_enter(lua_State *L, neap_state *state) {
   context->modes = state->guards ? neap_modes_of(state, L) : state->default_modes;
   context->modes.tangents = context->modes.grad ? context->visible_tangents : 0;
   context->site = state->fixed_site ? state->fixed_site
-                                    : neap_script_site(L, &context->sites, 1,
+                                    : neap_script_site(L, state, 1,
                                                        context->modes.anomaly ? TRACEBACK_CALLERS : 0);
   context->origin = (neap_origin){0};
   if (state->guards || state->has_lost_guards) neap_check_for_lost_guards(state, L);

@@ -3,14 +3,17 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-neap_site neap_script_site(lua_State *L, neap_sites *sites, int level, int callers) {
+#include "binding/origins.h"
+
+neap_site neap_script_site(lua_State *L, neap_state *state, int level, int callers) {
   enum { MAX_LEVELS = 200 };
   lua_Debug frame;
   for (; level < MAX_LEVELS && lua_getstack(L, level, &frame); level++) {
     lua_getinfo(L, "Sl", &frame);
     if (frame.what[0] == 'C' || neap_is_library(&frame)) continue;
-    return neap_site_intern(sites, frame.short_src, frame.currentline,
-                            callers > 0 ? neap_script_site(L, sites, level + 1, callers - 1)
+    if (state->origins) neap_note_origin(state, &frame);
+    return neap_site_intern(&state->context.sites, frame.short_src, frame.currentline,
+                            callers > 0 ? neap_script_site(L, state, level + 1, callers - 1)
                                         : NEAP_UNKNOWN_SITE);
   }
   return NEAP_UNKNOWN_SITE;

@@ -16,10 +16,10 @@ static inline bool neap_is_library(const lua_Debug *frame) {
 
 // The innermost line, from `level` outwards, that is neither C nor the library's own Lua, linked to as many
 // as `callers` further such lines.
-neap_site neap_script_site(lua_State *L, neap_sites *sites, int level, int callers);
+neap_site neap_script_site(lua_State *L, neap_state *state, int level, int callers);
 
 static inline neap_site neap_running_site(lua_State *L, neap_state *state) {
-  return state->fixed_site ? state->fixed_site : neap_script_site(L, &state->context.sites, 1, 0);
+  return state->fixed_site ? state->fixed_site : neap_script_site(L, state, 1, 0);
 }
 
 // Raises "file:line: text". Call it outside any scope.

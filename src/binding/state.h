@@ -34,6 +34,8 @@ typedef struct neap_state {
   lua_Integer closures_made;
   int closure_table_reference;
 
+  struct neap_origins *origins; // NULL until a report wants the text of lines
+
   // The records of memory/, from neap_new_record.
   struct neap_collecting *collector;
   struct neap_pacer *pacer;

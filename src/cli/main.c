@@ -188,6 +188,7 @@ static int run(lua_State *L) {
   if (line->report_path) neap_report_start(L, line->report_path, title);
   int place = 0;
   for (const char *code; (code = next_code(line, &place));) {
+    neap_report_code(L, code);
     code = lua_pushfstring(L, "%s%s", prelude, code);
     lua_getfield(L, LUA_REGISTRYINDEX, NEAP_HABITS_KEY);
     lua_pushvalue(L, -2);

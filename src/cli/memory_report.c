@@ -96,6 +96,8 @@ void neap_report_start(lua_State *L, const char *path, const char *title) {
   defer_signal(SIGTERM);
 }
 
+void neap_report_code(lua_State *L, const char *code) { call_recording(L, "note_code", code); }
+
 static void remove_hook(lua_State *L) {
   if (lua_gethook(L) == on_return) lua_sethook(L, NULL, 0, 0);
 }

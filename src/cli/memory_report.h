@@ -10,6 +10,8 @@ const char *neap_report_refusal(const char *path, const char *script);
 void neap_report_start(lua_State *L, const char *path, const char *title);
 
 // These do nothing unless a report has started, and never raise.
+// Gives the page the text of an -e option.
+void neap_report_code(lua_State *L, const char *code);
 // Notes the holders. Call it from the message handler, while the failed script's locals still exist.
 void neap_report_failing(lua_State *L);
 // Writes the page, and returns false if that failed. `failure` is NULL for a script that succeeded.

@@ -4,6 +4,7 @@ local arguments = require "neap.arguments"
 local core = require "neap.core"
 local holders = require "neap.memory.holders"
 local is_module = require("neap.nn.native").is_module
+local markup = require "neap.markup"
 local text = require "neap.memory.text"
 
 local MAX_NODES = 100000
@@ -13,7 +14,7 @@ local MAX_NODES = 100000
 ---@return string
 local function quoted(lines)
   for i, line in ipairs(lines) do
-    lines[i] = text.printable(line, 200):gsub('[\\"]', "\\%0"):gsub("&", "&amp;"):gsub("%c", " ")
+    lines[i] = markup.printable(line, 200):gsub('[\\"]', "\\%0"):gsub("&", "&amp;"):gsub("%c", " ")
   end
   return '"' .. table.concat(lines, "\\n") .. '"'
 end

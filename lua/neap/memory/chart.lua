@@ -1,4 +1,6 @@
 -- A timeline as stacked areas in SVG.
+local markup = require "neap.markup"
+local round_step = require("neap.plot.ticks").round_step
 local text = require "neap.memory.text"
 
 local WIDTH, LEFT, RIGHT, TOP, BOTTOM = 1000, 70, 14, 24, 26
@@ -25,17 +27,11 @@ function chart.main_sites(timeline)
   return table.move(sites, 1, COLOURS, 1, {})
 end
 
----The least of 1, 2 or 5 times a power of ten that is at least `least`.
-local function round_step(least)
-  local power = 10 ^ math.floor(math.log(least, 10))
-  return power * (least <= power and 1 or least <= 2 * power and 2 or least <= 5 * power and 5 or 10)
-end
-
 ---@param seconds number
 ---@return string
 function chart.duration(seconds)
-  if seconds > 0 and seconds < 1 then return ("%.3g ms"):format(1000 * seconds) end
-  return (seconds < 100 and "%.3g s" or "%.0f s"):format(seconds)
+  if seconds > 0 and seconds < 1 then return markup.format("%.3g ms", 1000 * seconds) end
+  return markup.format(seconds < 100 and "%.3g s" or "%.0f s", seconds)
 end
 
 ---The slices in order. A sample holds until the next, since only ops change memory.
@@ -62,7 +58,7 @@ function chart.draw(timeline, field, sites, height)
   local function x(time) return LEFT + (WIDTH - LEFT - RIGHT) * time / seconds end
   local function y(amount) return TOP + (height - TOP - BOTTOM) * (1 - amount / top) end
   local parts = {}
-  local function add(format, ...) parts[#parts + 1] = format:format(...) end
+  local function add(...) parts[#parts + 1] = markup.format(...) end
 
   add('<svg viewBox="0 0 %d %d" role="img" aria-label="%s over time, stacked by line">', WIDTH, height, field)
   for amount = 0, top + step / 2, step do
@@ -80,11 +76,11 @@ function chart.draw(timeline, field, sites, height)
     local site, steps = sites[place], {}
     for i, column in ipairs(columns) do
       column.height = site and column.height + (column.stack.by_site[site] or 0) or column.stack.total
-      steps[i] = ("V%.1fH%.1f"):format(y(column.height), x(columns[i + 1] and columns[i + 1].time or seconds))
+      steps[i] = markup.format("V%.1fH%.1f", y(column.height), x(columns[i + 1] and columns[i + 1].time or seconds))
     end
-    table.insert(areas, 1, ('<path class="c%d" d="M%.1f %.1f%sV%.1fZ"><title>%s</title></path>'):format(
+    table.insert(areas, 1, markup.format('<path class="c%d" d="M%.1f %.1f%sV%.1fZ"><title>%s</title></path>',
       site and place or 0, x(columns[1].time), y(0), table.concat(steps), y(0),
-      site and text.html(site) or "other lines"))
+      site and markup.escape(site) or "other lines"))
   end
   add("%s", table.concat(areas, "\n"))
 

@@ -1,6 +1,7 @@
 -- Finds the shortest path from the script's variables to each tensor handle, breadth first, and weighs the
 -- tables and strings on the way. It follows what the collector follows, and runs none of the script's code.
 local private = ...
+local markup = require "neap.markup"
 local text = require "neap.memory.text"
 local debug = private.debug
 
@@ -265,7 +266,7 @@ local function step_text(link)
   if link.words then return link.parent == ROOT and link.words or " > " .. link.words end
   if is_name(key) then return (link.parent == GLOBALS and "global '%s'" or ".%s"):format(key) end
   if type(key) == "string" then
-    key = ("%q"):format(text.printable(key, MAX_KEY_BYTES)):gsub("\\\n", "\\n")
+    key = ("%q"):format(markup.printable(key, MAX_KEY_BYTES)):gsub("\\\n", "\\n")
   elseif CONTAINERS[type(key)] then
     key = "a " .. (private.tensor_of(key) and "tensor" or type(key))
   end

@@ -1,9 +1,11 @@
 -- The memory report as one HTML page, with no script and nothing to fetch.
 local chart = require "neap.memory.chart"
+local markup = require "neap.markup"
+local sources = require "neap.memory.sources"
 local text = require "neap.memory.text"
 
-local MAX_ROWS, MAX_HOLDERS, MAX_FAILURE_BYTES = 20, 3, 6000
-local html = text.html
+local MAX_ROWS, MAX_FAILURE_BYTES = 20, 6000
+local html = markup.escape
 
 local HEAD = [[
 <!DOCTYPE html>
@@ -44,7 +46,11 @@ i { display: inline-block; width: 10px; height: 10px; margin-right: 6px; border-
 table { width: 100%; border-collapse: collapse; font-variant-numeric: tabular-nums }
 th, td { padding: 5px 16px 5px 0; text-align: left; vertical-align: baseline }
 td { border-top: 1px solid var(--rule) }
-td:first-child { width: 20%; min-width: 140px }
+td:first-child { width: 36%; min-width: 200px }
+samp { font: 12.5px/1.5 ui-monospace, "DejaVu Sans Mono", monospace; color: var(--faint) }
+td samp { display: block; margin-left: 16px; overflow-wrap: anywhere }
+.lines { display: grid; grid-template-columns: repeat(auto-fill, minmax(420px, 1fr)) }
+.lines li { overflow: hidden; white-space: nowrap; text-overflow: ellipsis }
 small { white-space: nowrap }
 .number { width: 1%; text-align: right; white-space: nowrap }
 em { display: block; color: var(--hint); font-size: 13px; font-style: normal }
@@ -53,23 +59,12 @@ em { display: block; color: var(--hint); font-size: 13px; font-style: normal }
 .c8 { --colour: #9c7050 }
 </style>]]
 
-local function labelled(site, colour) return ('<i class="c%d"></i><code>%s</code>'):format(colour, html(site)) end
+local function code(raw) return ("<code>%s</code>"):format(html(raw)) end
 
----@param row neap.Row
----@return string
-local function holders_of(row)
-  local parts = {}
-  for i = 1, math.min(#row.holders, MAX_HOLDERS) do
-    local holder = row.holders[i]
-    local remedy = text.remedy(holder)
-    parts[i] = ("<div><code>%s</code>%s%s</div>"):format(html(text.holder(holder)),
-      #row.holders > 1 and (" <small>%s</small>"):format(text.amount(holder)) or "",
-      remedy and ("<em>%s</em>"):format(remedy) or "")
-  end
-  if #row.holders > MAX_HOLDERS then
-    parts[#parts + 1] = ("<small>and %s</small>"):format(text.counted(#row.holders - MAX_HOLDERS, "other holder"))
-  end
-  return table.concat(parts)
+local function hint(remedy) return ("<em>%s</em>"):format(remedy) end
+
+local function labelled(site, colour, source)
+  return ('<i class="c%d"></i>%s%s'):format(colour, code(site), source and (" <samp>%s</samp>"):format(html(source)) or "")
 end
 
 local function table_row(line, amounts, holders)
@@ -79,15 +74,17 @@ end
 
 ---@param snapshot neap.Snapshot
 ---@param colours table<string, integer>
+---@param source_of fun(site: string): string?
 ---@return string
-local function holder_table(snapshot, colours)
+local function holder_table(snapshot, colours, source_of)
   if #snapshot.rows == 0 then return "<p>No tensor or graph node was alive.</p>" end
   local parts = {
     '<table><tr><th>Made at<th class="number">Size<th class="number">Tensors<th class="number">Nodes<th>Held by',
   }
   for i = 1, math.min(#snapshot.rows, MAX_ROWS) do
     local row = snapshot.rows[i]
-    parts[i + 1] = table_row(labelled(row.site, colours[row.site] or 0), row, holders_of(row))
+    parts[i + 1] = table_row(labelled(row.site, colours[row.site] or 0, source_of(row.site)), row,
+      text.holders_as_html(row, code, hint))
   end
   if #snapshot.rows > MAX_ROWS then
     local label = text.counted(#snapshot.rows - MAX_ROWS, "other line")
@@ -96,10 +93,10 @@ local function holder_table(snapshot, colours)
   return table.concat(parts, "\n") .. "</table>"
 end
 
-local function legend(sites)
+local function legend(sites, source_of)
   local items = {}
-  for colour, site in ipairs(sites) do items[colour] = "<li>" .. labelled(site, colour) end
-  return ("<ul>%s<li>%s</ul>"):format(table.concat(items), labelled("other lines", 0))
+  for colour, site in ipairs(sites) do items[colour] = "<li>" .. labelled(site, colour, source_of(site)) end
+  return ('<ul class="lines">%s<li>%s</ul>'):format(table.concat(items), labelled("other lines", 0))
 end
 
 ---@param run { title: string, failure?: string, timeline: neap.Timeline, last: neap.Snapshot }
@@ -108,6 +105,7 @@ return function(run)
   local timeline, last, parts = run.timeline, run.last, { HEAD }
   local peak, sites, colours = assert(timeline.peak), chart.main_sites(timeline), {}
   for colour, site in ipairs(sites) do colours[site] = colour end
+  local source_of = sources.reader()
   local function add(format, ...) parts[#parts + 1] = format:format(...) end
   local function section(heading, note, body)
     add("<section><h2>%s<span> %s</span></h2>\n%s</section>", heading, note, body)
@@ -127,11 +125,12 @@ return function(run)
     add('<section class="failed"><h2>The script did not finish</h2><pre>%s</pre></section>',
       html(run.failure, MAX_FAILURE_BYTES))
   end
-  section("Tensor memory", "by the line that made it", chart.draw(timeline, "bytes", sites, 250) .. legend(sites))
+  section("Tensor memory", "by the line that made it",
+    chart.draw(timeline, "bytes", sites, 250) .. legend(sites, source_of))
   section("Graph nodes", "by the line that made them", chart.draw(timeline, "nodes", sites, 140))
   section("Holders at the peak", ("%s, after %s"):format(text.amount(text.sum(peak.snapshot.rows)),
-    chart.duration(peak.time)), holder_table(peak.snapshot, colours))
-  section("Holders at the end", text.amount(text.sum(last.rows)), holder_table(last, colours))
+    chart.duration(peak.time)), holder_table(peak.snapshot, colours, source_of))
+  section("Holders at the end", text.amount(text.sum(last.rows)), holder_table(last, colours, source_of))
   for _, note in ipairs(text.notes(last)) do
     local items = {}
     for i, line in ipairs(note.lines) do items[i] = ("<div><code>%s</code></div>"):format(html(line)) end

@@ -2,6 +2,7 @@
 local private = ...
 local at_exit = require "neap.at_exit"
 local page = require "neap.memory.page"
+local sources = require "neap.memory.sources"
 local start_timeline = require "neap.memory.timeline"
 
 -- The script may replace any of these.
@@ -18,7 +19,12 @@ end
 ---@param title string
 ---@return { reach_end: fun(), finish: fun(failure?: string): boolean }
 return function(path, title)
+  sources.keep()
+  sources.remember_file(title)
   local timeline, recording, last = start_timeline(), {}, nil
+
+  ---For the code of an -e option.
+  function recording.note_code(code) sources.remember("=(command line)", code) end
 
   ---Call it while the script's locals are still there to be named.
   function recording.reach_end() last = timeline:trace() end

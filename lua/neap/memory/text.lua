@@ -1,5 +1,8 @@
 -- Snapshots as people read them.
 local arguments = require "neap.arguments"
+local fragment = require "neap.memory.fragment"
+local markup = require "neap.markup"
+local rich = require "neap.rich"
 
 local OBJECT_BYTES = 400 -- about what a node or a small tensor takes on the host
 local MAX_ROWS, MAX_HOLDERS, MAX_ITEMS = 30, 3, 10
@@ -11,7 +14,7 @@ local text = { HOOK_REMEDY = "register it once, or call :remove() on what regist
 function text.bytes(bytes)
   local unit = 1
   while math.abs(bytes) >= 1024 and unit < 5 do bytes, unit = bytes / 1024, unit + 1 end
-  return ("%." .. (unit > 1 and 1 or 0) .. "f %s"):format(bytes, ({ "B", "KB", "MB", "GB", "TB" })[unit])
+  return markup.format("%." .. (unit > 1 and 1 or 0) .. "f %s", bytes, ({ "B", "KB", "MB", "GB", "TB" })[unit])
 end
 
 ---What a row or a holder costs, with its objects on the host counted in.
@@ -42,23 +45,6 @@ function text.counted(count, noun)
 end
 
 local counted = text.counted
-
----A script's own text as valid UTF-8 of bounded length, with no control character but newlines and tabs.
----@param raw string
----@param max_bytes integer
----@return string
-function text.printable(raw, max_bytes)
-  local clipped = raw:sub(1, max_bytes):gsub("[\0-\8\11-\31\127]", "?")
-  clipped = clipped:gsub("[\128-\255][\128-\191]*", function(bytes) return not utf8.len(bytes) and "?" end)
-  return #raw > max_bytes and clipped .. "..." or clipped
-end
-
-local ENTITIES = { ["&"] = "&amp;", ["<"] = "&lt;", [">"] = "&gt;", ['"'] = "&quot;" }
-
----@param raw string
----@param max_bytes? integer
----@return string
-function text.html(raw, max_bytes) return (text.printable(raw, max_bytes or 600):gsub('[&<>"]', ENTITIES)) end
 
 ---@param rows neap.Row[]
 ---@param first? integer
@@ -118,6 +104,24 @@ function text.remedy(holder)
   if holder.via == "graph" then return "if it needs no gradient, try :item() or :detach(), or use no_grad" end
   if pins_more_than_it_shows(holder) then return "try :clone() on what is kept" end
   return nil
+end
+
+---@param row neap.Row
+---@param code fun(raw: string): string marks a holder up
+---@param hint fun(html: string): string and a remedy
+---@return string
+function text.holders_as_html(row, code, hint)
+  local parts = {}
+  for i = 1, math.min(#row.holders, MAX_HOLDERS) do
+    local holder = row.holders[i]
+    local remedy = text.remedy(holder)
+    parts[i] = ("<div>%s%s%s</div>"):format(code(text.holder(holder)),
+      #row.holders > 1 and (" <small>%s</small>"):format(text.amount(holder)) or "", remedy and hint(remedy) or "")
+  end
+  if #row.holders > MAX_HOLDERS then
+    parts[#parts + 1] = ("<small>and %s</small>"):format(counted(#row.holders - MAX_HOLDERS, "other holder"))
+  end
+  return table.concat(parts)
 end
 
 ---@param rows neap.Row[]
@@ -192,7 +196,8 @@ function text.report(snapshot)
   end
   lines[#lines + 1] = "caches:"
   for _, cache in ipairs(snapshot.caches) do lines[#lines + 1] = "  " .. text.cache(cache) end
-  return table.concat(lines, "\n")
+  local report = table.concat(lines, "\n")
+  return rich.is_heard() and rich.offer(report, { ["text/html"] = fragment(text, snapshot, lines[1]) }) or report
 end
 
 ---The top rows, to follow an out-of-memory error.

@@ -1,14 +1,24 @@
 -- Images as text. In colour, a character is two pixels: a half block and its background. Otherwise it is their shade.
+local private = ...
 local arguments = require "neap.arguments"
 local core = require "neap.core"
 local make_grid = require "neap.grid"
+local markup = require "neap.markup"
+local rich = require "neap.rich"
 local support = require "neap.plot.support"
+local svg = require "neap.plot.svg"
 local terminal = require "neap.terminal"
 
 local SHADES = " .:-=+*#%@"
 local SMALL = 32 -- pixels a side, up to which an image is enlarged
+local SMALL_INLINE, LARGE_INLINE = 320, 1024 -- likewise in a notebook, and from which it is shrunk there
 
-local parse = arguments.parser("plot.image", { support.VALUES, support.WIDTH, support.HEIGHT, support.COLOR })
+local parse = arguments.parser("plot.image", {
+  support.VALUES, support.WIDTH, support.HEIGHT, support.COLOR, support.TITLE,
+  { "path", optional = true, arguments.kind("a path that ends in .png or .svg", function(path)
+    return support.ending(path) == "png" or support.ending(path) == "svg"
+  end) },
+})
 
 -- As a batch, with no alpha.
 local function batch_of(x)
@@ -21,10 +31,10 @@ local function batch_of(x)
   return x:narrow(2, 1, x:size(2) >= 3 and 3 or 1)
 end
 
-local function resized(image, max_width, max_height)
+local function resized(image, max_width, max_height, small)
   local _, height, width = table.unpack(image.shape)
   local scale = math.min(max_width / width, max_height / height)
-  if scale >= 1 then scale = math.floor(math.min(scale, math.max(1, SMALL / math.max(height, width)))) end
+  if scale >= 1 then scale = math.floor(math.min(scale, math.max(1, small / math.max(height, width)))) end
   return core.functional.adaptive_avg_pool2d(image,
     { math.max(1, math.floor(height * scale + 1e-9)), math.max(1, math.floor(width * scale + 1e-9)) })
 end
@@ -67,9 +77,15 @@ local function rows_in_shades(image)
   return lines
 end
 
+local function png_of(image) return core.internal.encode_png("plot.image", (image * 255):round():to "uint8") end
+
+local function svg_of(image, title, summary)
+  return svg.image(png_of(image), image:size(3), image:size(2), title, summary)
+end
+
 ---An image, a matrix or a batch as text, within a size in characters. Black to white is 0 to 255 for uint8, 0 to 1 for
----values within that range, and otherwise the least to the greatest.
----@param ... any values, width, height, color
+---values within that range, and otherwise the least to the greatest. With a path, it is also saved as PNG or SVG.
+---@param ... any values, width, height, color, title, path
 ---@return string
 return function(...)
   local given = parse(...)
@@ -85,9 +101,24 @@ return function(...)
   local columns, rows = terminal.size()
   local width, height = given.width or columns - 1, 2 * (given.height or rows - 3)
   local per_row = math.ceil(math.sqrt(#batch * width / height * batch:size(3) / batch:size(4)))
-  local image = resized(make_grid(batch, per_row, 1), width, height)
+  local image = resized(make_grid(batch, per_row, 1), width, height, SMALL)
   local lines = (given.color == nil and terminal.has_color() or given.color) and rows_in_color(image)
     or rows_in_shades(image)
-  lines[#lines + 1] = ("%s, from %.4g to %.4g%s"):format(x.shape, low, high, note)
-  return table.concat(lines, "\n")
+  local summary = markup.format("%s, from %.4g to %.4g%s", x.shape, low, high, note)
+  lines[#lines + 1] = summary
+  local text = (given.title and support.cut(given.title, width) .. "\n" or "") .. table.concat(lines, "\n")
+  if not given.path and not rich.is_heard() then return text end
+
+  image = make_grid(batch, math.ceil(math.sqrt(#batch * batch:size(3) / batch:size(4))), 1)
+  if given.path then
+    private.replace_file("plot.image", given.path,
+      support.ending(given.path) == "png" and png_of(image) or svg_of(image, given.title, summary))
+  end
+  if not rich.is_heard() then return text end
+  image = resized(image, LARGE_INLINE, LARGE_INLINE, SMALL_INLINE)
+  -- A PNG has no place for words.
+  return rich.offer(text, {
+    ["image/png"] = png_of(image),
+    ["image/svg+xml"] = (given.title or note ~= "") and svg_of(image, given.title, summary) or nil,
+  })
 end

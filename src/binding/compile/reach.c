@@ -65,7 +65,7 @@ static void refuse_call(lua_State *L, neap_state *state, lua_Debug *frame, const
   char name[48], cause[160];
   name_function(L, frame, name, sizeof name);
   snprintf(cause, sizeof cause, "calls %s, %s; call it outside", name, fault);
-  spoil(state, neap_script_site(L, &state->context.sites, 0, 0), cause);
+  spoil(state, neap_script_site(L, state, 0, 0), cause);
 }
 
 // The table on the top of the stack, and those that it inherits from.
@@ -135,7 +135,7 @@ static void see_call(lua_State *L, neap_state *state, lua_Debug *frame) {
   if (fault || kind != NEAP_READS_ITEM) return;
   reach->awaits_return = state->context.queue->recording->excuses_read = true;
   reach->has_item = false;
-  reach->item_site = neap_script_site(L, &state->context.sites, 0, 0);
+  reach->item_site = neap_script_site(L, state, 0, 0);
   lua_sethook(L, on_event, LUA_MASKCALL | LUA_MASKRET | LUA_MASKCOUNT, 1);
 }
 

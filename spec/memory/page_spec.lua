@@ -116,6 +116,36 @@ describe("the memory page", function()
     assert.is_true(#page < 100000)
   end)
 
+  it("shows each line's text, as it was when the script started", function()
+    local script = command.write("\xEF\xBB\xBFlocal neap = require 'neap'\r\n\tlocal a = neap.ones(9) -- <b>\r\n"
+      .. "local b = neap.ones(9) -- " .. ("é"):rep(500)
+      .. "\r\nio.open(arg[0], 'w'):write(('edited\\n'):rep(9)):close()")
+    finally(function() os.remove(script) end)
+    command.run { "--memory-report", page_path, script }
+    local page = read(page_path)
+    assert_says(section(page, "Holders at the end"), "<samp>local a = neap.ones(9) -- &lt;b&gt;</samp>", "é...</samp>")
+    assert.not_matches("edited", page)
+  end)
+
+  it("shows the text of modules and strings, unless it is in doubt", function()
+    local paths = {}
+    for i, name in ipairs { "same", "edited", "gone" } do paths[i] = command.write("return (...).ones(9), " .. name) end
+    finally(function() for _, path in ipairs(paths) do os.remove(path) end end)
+    local page = run(([[
+      local paths, kept = { %q, %q, %q }, {}
+      for i, path in ipairs(paths) do kept[i] = loadfile(path)(neap) end
+      kept[4] = load "-- one\r\n\nreturn (...).ones(9), text"(neap)
+      kept[5] = load("return (...).ones(9), 1", "a name")(neap)
+      for i = 6, 7 do kept[i] = load("-- alike\nreturn (...).ones(9), " .. i)(neap) end
+      kept[8] = neap.ones(9)
+      os.execute "sleep 0.02"; io.open(paths[2], "w"):write "other":close(); os.remove(paths[3])
+    ]]):format(table.unpack(paths)))
+    local texts = {}
+    for text in section(page, "Holders at the end"):gmatch "<samp>(.-)</samp>" do texts[#texts + 1] = text end
+    table.sort(texts)
+    assert.are.same({ "kept[8] = neap.ones(9)", "return (...).ones(9), same", "return (...).ones(9), text" }, texts)
+  end)
+
   it("stays small after many steps and many lines", function()
     local page = run [[
       local kept = {}

@@ -2,13 +2,8 @@
 
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
-#include <time.h>
 
-#include "binding/call.h"
-#include "io/file.h"
-
-enum { MAX_KEPT = 1024, MAX_SEARCHED = 100000, MAX_FILE = 4 << 20 }; // bytes
+enum { MAX_KEPT = 1024, MAX_SEARCHED = 100000 }; // bytes
 
 // A piece of what Lua calls the chunk's source: all of a name, or one line of a string of code.
 typedef struct origin {
@@ -20,8 +15,6 @@ typedef struct origin {
 typedef struct neap_origins {
   origin *by_site;
   size_t capacity;
-  struct timespec start; // no file that the script runs was loaded before this
-  struct stat folder;    // what relative paths meant then
 } neap_origins;
 
 static const char origins_key;
@@ -73,7 +66,8 @@ void neap_note_origin(neap_state *state, const lua_Debug *frame) {
     return;
   }
   piece.text = piece.is_doubtful ? NULL : malloc(piece.length + 1);
-  if (piece.text) memcpy(piece.text, frame->source + piece.offset, piece.length), piece.text[piece.length] = 0;
+  if (piece.text)
+    memcpy(piece.text, frame->source + piece.offset, piece.length), piece.text[piece.length] = 0;
   piece.is_doubtful = !piece.text;
   *known = piece;
 }
@@ -111,49 +105,6 @@ static int origin_of(lua_State *L) {
   return 0;
 }
 
-typedef struct reading {
-  const neap_origins *origins;
-  char *bytes;
-  size_t size;
-} reading;
-
-// The time of its last change of status also tells of a file that was moved into its place.
-static bool read_if_unchanged(neap_context *context, FILE *file, int64_t size, void *data) {
-  reading *self = data;
-  if (size > MAX_FILE) return neap_fail(context, "it is too long");
-  self->bytes = malloc((size_t)size + 1);
-  if (!self->bytes) return neap_fail_out_of_memory(context);
-  self->size = fread(self->bytes, 1, (size_t)size, file);
-  struct stat status;
-  struct timespec start = self->origins->start;
-  bool is_older = fstat(fileno(file), &status) == 0 &&
-                  (status.st_ctim.tv_sec != start.tv_sec ? status.st_ctim.tv_sec < start.tv_sec
-                                                         : status.st_ctim.tv_nsec <= start.tv_nsec);
-  return is_older || neap_fail(context, "it has changed");
-}
-
-static int push_text(lua_State *L) {
-  const reading *self = lua_touserdata(L, 1);
-  lua_pushlstring(L, self->bytes, self->size);
-  return 1;
-}
-
-// read_unchanged(path) is the text of a file that is as it was when neap loaded. It raises for any other.
-static int read_unchanged(lua_State *L) {
-  neap_state *state = neap_upvalue_state(L);
-  const char *path = luaL_checkstring(L, 1);
-  reading self = {.origins = origins_of(L)};
-  size_t scope = neap_enter(L, state);
-  struct stat folder;
-  if (path[0] != '/' && (stat(".", &folder) != 0 || folder.st_dev != self.origins->folder.st_dev ||
-                         folder.st_ino != self.origins->folder.st_ino))
-    neap_fail(&state->context, "the working folder has changed");
-  else if (neap_read_file(&state->context, path, read_if_unchanged, &self))
-    neap_protected(state, push_text, &self);
-  free(self.bytes);
-  return neap_leave(L, state, scope, "read_unchanged", 1);
-}
-
 static int free_origins(lua_State *L) {
   neap_origins *self = lua_touserdata(L, 1);
   neap_state *state = neap_find_state(L);
@@ -166,11 +117,8 @@ static int free_origins(lua_State *L) {
 
 void neap_open_origins(lua_State *L, neap_state *state) {
   neap_origins *self = neap_new_record(L, sizeof *self, free_origins);
-  clock_gettime(CLOCK_REALTIME_COARSE, &self->start); // the clock that stamps files
-  stat(".", &self->folder);
   lua_pushlightuserdata(L, self);
   lua_rawsetp(L, LUA_REGISTRYINDEX, &origins_key);
   neap_add_functions(L, state, NEAP_PRIVATE_TABLE, NULL,
-                     NEAP_FUNCTIONS({"keep_origins", keep_origins}, {"origin_of", origin_of},
-                                    {"read_unchanged", read_unchanged}));
+                     NEAP_FUNCTIONS({"keep_origins", keep_origins}, {"origin_of", origin_of}));
 }

@@ -2,7 +2,6 @@
 -- tables and strings on the way. It follows what the collector follows, and runs none of the script's code.
 local private = ...
 local markup = require "neap.markup"
-local text = require "neap.memory.text"
 local debug = private.debug
 
 local MAX_STEPS = 10 -- a longer path loses its middle

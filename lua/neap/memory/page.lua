@@ -64,7 +64,8 @@ local function code(raw) return ("<code>%s</code>"):format(html(raw)) end
 local function hint(remedy) return ("<em>%s</em>"):format(remedy) end
 
 local function labelled(site, colour, source)
-  return ('<i class="c%d"></i>%s%s'):format(colour, code(site), source and (" <samp>%s</samp>"):format(html(source)) or "")
+  return ('<i class="c%d"></i>%s'):format(colour, code(site))
+    .. (source and " <samp>" .. html(source) .. "</samp>" or "")
 end
 
 local function table_row(line, amounts, holders)

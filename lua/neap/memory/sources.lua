@@ -12,7 +12,9 @@ local remembered_lines = 0
 
 ---@param code string
 ---@return fun(): string?
-local function lines_in(code) return (code:gsub("^\xEF\xBB\xBF", ""):gsub("\r\n?", "\n") .. "\n"):gmatch "([^\n]*)\n" end
+local function lines_in(code)
+  return (code:gsub("^\xEF\xBB\xBF", ""):gsub("\r\n?", "\n") .. "\n"):gmatch "([^\n]*)\n"
+end
 
 local function shown(line) return markup.one_line(line:sub(line:find "[^ \t]" or #line + 1), MAX_BYTES) end
 

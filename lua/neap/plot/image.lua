@@ -80,6 +80,7 @@ end
 local function png_of(image) return core.internal.encode_png("plot.image", (image * 255):round():to "uint8") end
 
 local function svg_of(image, title, summary)
+  image = resized(image, math.huge, math.huge, SMALL_INLINE) -- or viewers would blur it
   return svg.image(png_of(image), image:size(3), image:size(2), title, summary)
 end
 

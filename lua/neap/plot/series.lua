@@ -55,7 +55,7 @@ function series.parser(caller, formals)
       rest.n = rest.n - 1
     end
     for key, value in pairs(values) do
-      if type(key) == "string" and (is_option[key] or not has_items(value) or values[first] ~= nil and first ~= "x") then
+      if type(key) == "string" and (is_option[key] or not has_items(value) or values.values ~= nil) then
         if given[key] ~= nil then arguments.fail("%s: argument '%s' is given twice", caller, key) end
         given[key] = value
       else
@@ -185,8 +185,8 @@ local function add_x(caller, list, shared)
     is_by_position = is_by_position and not one.x
     one.x = one.x or #one.y > 0 and shared or core.arange(#one.y, { dtype = "float64", device = "cpu" }) + 1
     if #one.x ~= #one.y then
-      arguments.fail("%s: x has %d values, and the series %s has %d; a series can have its own, as { x = ..., y = ... }",
-        caller, #one.x, arguments.show(one.label or i), #one.y)
+      arguments.fail("%s: x has %d values, and the series %s has %d; a series can have its own, as "
+        .. "{ x = ..., y = ... }", caller, #one.x, arguments.show(one.label or i), #one.y)
     end
   end
   return is_by_position

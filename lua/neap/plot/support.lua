@@ -31,7 +31,9 @@ support.XLABEL = { "xlabel", support.TEXT, optional = true }
 support.YLABEL = { "ylabel", support.TEXT, optional = true }
 support.LABEL = { "label", optional = true, {
   expected = "a string, or a list of strings",
-  read = function(value) return arguments.list_of(arguments.string).read(type(value) == "string" and { value } or value) end,
+  read = function(value)
+    return arguments.list_of(arguments.string).read(type(value) == "string" and { value } or value)
+  end,
 } }
 support.XSCALE = { "xscale", arguments.one_of("linear", "log"), optional = true }
 support.YSCALE = { "yscale", support.XSCALE[2], optional = true }
@@ -66,9 +68,10 @@ function support.numbers(caller, values)
   if not core.is_tensor(values) then
     support.check_list(caller, values)
     if #values == 0 and next(values) ~= nil then
-      arguments.fail("%s: needs a tensor or a list, got a table with the key %s", caller, arguments.show((next(values))))
+      arguments.fail("%s: needs a tensor or a list, got a table with %s", caller, arguments.show((next(values))))
     end
-    values = core.is_tensor(values[1]) and core.stack(values) or core.tensor(values, { dtype = "float64", device = "cpu" })
+    values = core.is_tensor(values[1]) and core.stack(values)
+      or core.tensor(values, { dtype = "float64", device = "cpu" })
   end
   if values:is_complex() then arguments.fail("%s: cannot draw complex values; take their abs, real or imag", caller) end
   return values:detach():to "cpu"

@@ -12,7 +12,7 @@ local INK, FAINT, GRID = "#1c2430", "#626d7d", "#e3e6eb"
 local PIXELS_PER_INCH, DEFAULT_INCHES = 100, { 7.2, 4 }
 local CHARACTER, LINE, EDGE = 7.7, 19, 14 -- pixels; a digit's width is for the widest common font
 local FEW_POINTS, MAX_DOTS = 2000, 24000
-local IMAGE_SIDE = 400 -- pixels, to which a small image is enlarged
+local CAPTION_WIDTH = 360
 
 local format = markup.format
 
@@ -105,8 +105,8 @@ end
 
 -- A stroke of no length with round ends is a dot.
 function Sheet:stroke(path, color, width, attributes)
-  self:add('<path d="%s" fill="none" stroke="%s" stroke-width="%.1f" stroke-linecap="round" stroke-linejoin="round"%s/>',
-    path, color, width, attributes or "")
+  self:add('<path d="%s" fill="none" stroke="%s" stroke-width="%.1f" stroke-linecap="round" '
+    .. 'stroke-linejoin="round"%s/>', path, color, width, attributes or "")
 end
 
 function Sheet:line(series, color)
@@ -211,12 +211,9 @@ for byte = 0, 255 do URL_ESCAPES[string.char(byte)] = ("%%%02X"):format(byte) en
 ---@param summary string
 ---@return string
 function svg.image(png, width, height, title, summary)
-  local scale = math.max(1, IMAGE_SIDE // math.max(width, height))
-  width, height = scale * width, scale * height
-  local sheet = new_sheet(math.max(width, IMAGE_SIDE) + 2 * EDGE, title)
-  sheet:add('<image x="%d" y="%d" width="%d" height="%d" image-rendering="optimizeSpeed" '
-    .. 'style="image-rendering: pixelated" href="data:image/png,%s"/>', (sheet.width - width) // 2, sheet.top, width,
-    height, (png:gsub("[^0-9A-Za-z._~-]", URL_ESCAPES)))
+  local sheet = new_sheet(math.max(width, CAPTION_WIDTH) + 2 * EDGE, title)
+  sheet:add('<image x="%d" y="%d" width="%d" height="%d" style="image-rendering: pixelated" href="data:image/png,%s"/>',
+    (sheet.width - width) // 2, sheet.top, width, height, (png:gsub("[^0-9A-Za-z._~-]", URL_ESCAPES)))
   sheet.below = sheet.top + height + 4
   return sheet:finish(title, { summary })
 end

@@ -7,6 +7,7 @@ local Frame = require "neap.repl.frame"
 local Scope = require "neap.repl.scope"
 local show = require "neap.repl.show"
 local source = require "neap.repl.source"
+local sources = require "neap.memory.sources"
 local syntax = require "neap.repl.syntax"
 
 local MAX_TRACED, MAX_SEARCHED = 12, 200 -- frames
@@ -118,6 +119,7 @@ end
 function Console:evaluate(entry, code)
   code = code or source.of(entry.code) or source.likely(entry.code)
   local chunk_name = "=" .. (self.options.name or "stdin")
+  sources.remember(chunk_name, entry.code, entry.first_line)
   local chunk, problem = self.scope:compile(code, chunk_name, { first_line = entry.first_line })
   if not chunk then return self:fail(problem --[[@as string]]) end
   local frame, command = self.scope.frame, entry.command

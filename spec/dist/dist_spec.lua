@@ -131,6 +131,7 @@ with_mpi("a job", function()
     local output = host:read "a"
     for part, count in pairs {
       ["sum 42"] = 4, ["a script failed"] = 2, ["withholds files"] = 2, ["counts 2"] = 2, ["has finalised"] = 2,
+      ["child of fork"] = 2,
     } do
       assert.equal(count, select(2, output:gsub(part, "")), output)
     end

@@ -4,6 +4,8 @@
 #include <mpi.h>
 #include <stdbool.h>
 #include <stdio.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include "neap/neap.h"
 
@@ -28,6 +30,12 @@ int main(void) {
   run(sum, false);
   run("require('neap').dist.barrier(); error('a script failed', 0)", false);
   run(sum, true);
+  fflush(stdout);
+  if (fork() == 0) {
+    run(sum, false);
+    _exit(fflush(stdout));
+  }
+  wait(NULL);
   MPI_Wait(&pending, MPI_STATUS_IGNORE);
   printf("the host counts %d ranks\n", ranks);
   MPI_Finalize();

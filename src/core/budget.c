@@ -7,15 +7,17 @@
 
 enum { POLL_NANOSECONDS = 1000000, MAX_POLLS = 10000 }; // the leader may be blocked outside the engine
 
+pthread_mutex_t neap_device_lists_lock = PTHREAD_MUTEX_INITIALIZER;
+
 static void add_member(neap_budget *budget, neap_device *device) {
-  pthread_mutex_lock(&budget->lock);
+  pthread_mutex_lock(&neap_device_lists_lock);
   pthread_mutex_lock(&device->lock);
   device->next_member = budget->members;
   budget->members = device;
   device->budget = budget;
   budget->bytes += device->charge;
   pthread_mutex_unlock(&device->lock);
-  pthread_mutex_unlock(&budget->lock);
+  pthread_mutex_unlock(&neap_device_lists_lock);
 }
 
 neap_budget *neap_budget_of(neap_device *device) {
@@ -23,7 +25,6 @@ neap_budget *neap_budget_of(neap_device *device) {
   neap_budget *budget = neap_allocate(device->context, sizeof *budget);
   if (!budget) return NULL;
   *budget = (neap_budget){.limit = device->limit};
-  pthread_mutex_init(&budget->lock, NULL);
   device->leads_budget = true;
   add_member(budget, device);
   return budget;
@@ -38,28 +39,26 @@ void neap_budget_join(neap_budget *budget, neap_device *device, const atomic_boo
 void neap_budget_leave(neap_device *device) {
   neap_budget *budget = device->budget;
   if (!budget) return;
-  pthread_mutex_lock(&budget->lock);
+  pthread_mutex_lock(&neap_device_lists_lock);
   neap_device **link = &budget->members;
   while (*link != device) link = &(*link)->next_member;
   *link = device->next_member;
   budget->bytes -= device->charge;
   device->budget = NULL;
   bool was_last = !budget->members;
-  pthread_mutex_unlock(&budget->lock);
-  if (!was_last) return;
-  pthread_mutex_destroy(&budget->lock);
-  free(budget);
+  pthread_mutex_unlock(&neap_device_lists_lock);
+  if (was_last) free(budget);
 }
 
 void neap_budget_empty_caches(neap_budget *budget) {
-  pthread_mutex_lock(&budget->lock);
+  pthread_mutex_lock(&neap_device_lists_lock);
   for (neap_device *member = budget->members; member; member = member->next_member) {
     pthread_mutex_lock(&member->lock);
     neap_heap_empty(member, false);
     neap_settle(member);
     pthread_mutex_unlock(&member->lock);
   }
-  pthread_mutex_unlock(&budget->lock);
+  pthread_mutex_unlock(&neap_device_lists_lock);
 }
 
 static void pause_briefly(neap_device *device) {
@@ -76,7 +75,7 @@ void neap_budget_ask_for_room(neap_device *worker) {
 
 static bool is_any_worker_asked(neap_device *asker, bool asks) {
   bool is_asked = false;
-  pthread_mutex_lock(&asker->budget->lock);
+  pthread_mutex_lock(&neap_device_lists_lock);
   for (neap_device *member = asker->budget->members; member; member = member->next_member) {
     pthread_mutex_lock(&member->lock);
     bool can_answer = member != asker && !member->leads_budget && member->context;
@@ -84,7 +83,7 @@ static bool is_any_worker_asked(neap_device *asker, bool asks) {
     if (can_answer && asks) member->is_asked_to_collect = true;
     is_asked |= can_answer && member->is_asked_to_collect;
   }
-  pthread_mutex_unlock(&asker->budget->lock);
+  pthread_mutex_unlock(&neap_device_lists_lock);
   return is_asked;
 }
 

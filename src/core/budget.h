@@ -7,9 +7,11 @@
 typedef struct neap_budget {
   atomic_size_t bytes, limit; // the sum of the members' charges, and the leader's limit
   atomic_bool wants_room;     // a worker waits for the leader to collect
-  pthread_mutex_t lock;       // guards the list, and is taken before a device's lock
   neap_device *members;
 } neap_budget;
+
+// Guards every list of devices, such as a budget's members. It is taken before a device's lock.
+extern pthread_mutex_t neap_device_lists_lock;
 
 // The device's budget, made with it as the leader if there is none. It lasts while it has a member.
 neap_budget *neap_budget_of(neap_device *device);

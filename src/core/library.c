@@ -4,6 +4,8 @@
 #include <pthread.h>
 #include <string.h>
 
+#include "core/fork.h"
+
 #ifdef __SANITIZE_ADDRESS__
 // LeakSanitizer can misread the bounds of a loaded library's thread-local storage, and then crashes at exit.
 __attribute__((weak, visibility("default"))) const char *__asan_default_options(void) {
@@ -42,8 +44,10 @@ static bool bind(neap_context *context, neap_library *library) {
 const void *neap_load_library(neap_context *context, neap_library *library) {
   static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
   if (library->is_loaded) return library->addresses;
+  neap_hold_forks();
   pthread_mutex_lock(&lock);
   if (!library->is_loaded) library->is_loaded = bind(context, library);
   pthread_mutex_unlock(&lock);
+  neap_allow_forks();
   return library->is_loaded ? library->addresses : NULL;
 }

@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -19,6 +20,9 @@ static _Thread_local struct {
   bool is_doubted;
   int ceiling;        // 0, unless there was too little room
   time_t measured_at; // a ceiling holds for that second
+  bool was_started;   // by neap, at any time
+  bool is_in_the_way; // of the fork that has begun
+  bool is_lost;       // to a fork, so that any use of it would wait for ever
 } team;
 
 // What OpenMP gives its threads: the environment's size, in KB unless it has a unit, or else the default.
@@ -85,6 +89,7 @@ int neap_count_startable_threads(int wanted) {
 
 static int start_team(int size) {
   team.ceiling = 0;
+  team.was_started = true;
   if (neap_count_startable_threads(size - 1) < size - 1) {
     omp_pause_resource(omp_pause_soft, omp_get_initial_device()); // the old team may be what is in the way
     int room = neap_count_startable_threads(size - 1);
@@ -100,7 +105,7 @@ static int start_team(int size) {
 
 int neap_ready_threads(int wanted) {
   if (team.ceiling && wanted > team.ceiling && time(NULL) == team.measured_at) wanted = team.ceiling;
-  if (wanted == 1) return 1;
+  if (wanted == 1 || team.is_lost) return 1;
   if (team.is_doubted && !neap_has_room((size_t)(wanted - 1) * stack_bytes() + SPARE_BYTES)) team.size = 0;
   team.is_doubted = false;
   return team.size = wanted > team.size ? start_team(wanted) : wanted;
@@ -118,6 +123,25 @@ void neap_run_on_threads(neap_context *context, int parts, int64_t count, neap_t
 #pragma omp parallel for num_threads(threads) schedule(static, 1)
   for (int part = 0; part < parts; part++) task(job, count * part / parts, count * (part + 1) / parts, part);
 }
+
+static bool end_team(void) {
+  neap_forget_threads();
+  return !team.is_lost && omp_pause_resource(omp_pause_soft, omp_get_initial_device()) == 0;
+}
+
+void neap_end_threads(void) { end_team(); }
+
+static bool is_only_thread(void) {
+  struct stat threads; // a folder has two links, and one for each folder inside
+  return stat("/proc/self/task", &threads) == 0 && threads.st_nlink == 3;
+}
+
+// A team that neap has never used may be the host's, whose threadprivate data would go with it.
+void neap_threads_before_fork(void) {
+  team.is_in_the_way = team.was_started ? !end_team() : !is_only_thread();
+}
+
+void neap_threads_in_child(void) { team.is_lost |= team.is_in_the_way; }
 
 void neap_doubt_threads(void) { team.is_doubted = true; }
 

@@ -12,8 +12,14 @@ void neap_run_on_threads(neap_context *context, int parts, int64_t count, neap_t
 int neap_ready_threads(int wanted);
 // A library has run. It may have used a smaller team, and OpenMP ends the threads that one leaves idle.
 void neap_doubt_threads(void);
+// Ends the calling thread's team, which starts again when it is needed.
+void neap_end_threads(void);
 // The team has ended, or other threads have taken some of the room for it.
 void neap_forget_threads(void);
+
+// OpenMP's team does not survive a fork, though OpenMP would wait for it. See fork.h.
+void neap_threads_before_fork(void);
+void neap_threads_in_child(void);
 
 // How many more threads, up to `wanted`, can run at once.
 int neap_count_startable_threads(int wanted);

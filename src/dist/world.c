@@ -9,6 +9,7 @@
 #include <time.h>
 
 #include "backend/nccl_stream.h"
+#include "core/fork.h"
 #include "core/hash.h"
 #include "dist/open_mpi.h"
 
@@ -35,9 +36,14 @@ static struct {
   whereabouts own, *everyone;
 } world = {.settings = {DEFAULT_TIMEOUT, NEAP_DEFAULT_ROUTE, PIECE_BYTES}};
 
+static bool check_not_forked(neap_context *context) {
+  return !neap_is_fork_child() ||
+         neap_fail(context, "a child of fork cannot use MPI, since only its parent is a rank of the job");
+}
+
 bool neap_world_break(void) {
   world.is_broken = true;
-  neap_nccl_abandon();
+  if (!neap_is_fork_child()) neap_nccl_abandon();
   return false;
 }
 
@@ -102,6 +108,7 @@ bool neap_world_agree(neap_context *context, neap_agreement *agreement) {
 
 bool neap_world_advance(neap_context *context, bool waits) {
   if (!world.is_busy) return true;
+  if (!check_not_forked(context)) return false;
   bool is_idle = waits;
   if (waits ? !wait_for(context, NEAP_DATA_LANE, "a transfer")
             : !neap_mpi_poll(context, NEAP_DATA_LANE, &is_idle))
@@ -153,6 +160,7 @@ bool neap_world_transfer(neap_context *context, const neap_transfer *transfer, b
 static void leave(int status, void *unused) {
   static neap_context context; // the script's has closed, and only the error is used
   (void)unused;
+  if (neap_is_fork_child()) return;
   world.is_broken |= world.is_busy;
   world.settings.timeout = INFINITY;
   fflush(NULL);
@@ -190,15 +198,22 @@ static bool join(neap_context *context) {
   world.place = (neap_place){.size = 1, .local_size = 1};
   if (!is_hosted && !getenv("OMPI_COMM_WORLD_SIZE") && !getenv("PMIX_RANK"))
     return check_no_other_launcher(context);
-  if (!neap_world_is_allowed(context) || !neap_mpi_join(context, &world.place)) return false;
+  if (!check_not_forked(context) || !neap_world_is_allowed(context) || !neap_mpi_join(context, &world.place))
+    return false;
   world.everyone = neap_allocate(context, (size_t)world.place.size * sizeof *world.everyone);
   return world.everyone && (is_hosted || on_exit(leave, NULL) == 0 || neap_fail_out_of_memory(context));
 }
 
 const neap_place *neap_world_place(void) { return atomic_load(&world.has_joined) ? &world.place : NULL; }
 
+// A fork cannot wait for the lock, since MPI may fork as it starts.
+static void renew_lock(void) { pthread_mutex_init(&lock, NULL); }
+static void watch_forks(void) { pthread_atfork(NULL, NULL, renew_lock); }
+
 const neap_place *neap_world_join(neap_context *context) {
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
   if (neap_world_place()) return &world.place;
+  pthread_once(&once, watch_forks);
   pthread_mutex_lock(&lock);
   if (!neap_world_place()) atomic_store(&world.has_joined, join(context));
   pthread_mutex_unlock(&lock);
@@ -209,7 +224,7 @@ neap_world_settings *neap_world_claim(neap_context *context) {
   neap_context *owner = NULL;
   if (!neap_world_join(context)) return NULL;
   if (world.place.size == 1 && world.settings.route != NEAP_ROUTE_NCCL) return &world.settings;
-  if (!neap_world_is_allowed(context)) return NULL;
+  if (!check_not_forked(context) || !neap_world_is_allowed(context)) return NULL;
   if (!atomic_compare_exchange_strong(&world.owner, &owner, context) && owner != context)
     return neap_fail(context, "another Lua state of this process is the one that talks to the other ranks");
   if (world.is_broken)
@@ -220,7 +235,7 @@ neap_world_settings *neap_world_claim(neap_context *context) {
 neap_route neap_world_route(void) { return world.settings.route; }
 
 void neap_world_disclaim(neap_context *context) {
-  if (world.owner != context) return;
+  if (world.owner != context || neap_is_fork_child()) return;
   if (neap_nccl_abandon()) world.is_broken = true;
   world.owner = NULL;
 }

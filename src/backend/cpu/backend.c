@@ -115,7 +115,7 @@ static bool open_device(neap_device *device) {
 
 // OpenMP keeps its threads idle for as long as the thread that started them lives.
 static void end_threads(neap_device *device) {
-  if (device->context->has_used_threads) omp_pause_resource(omp_pause_soft, omp_get_initial_device());
+  if (device->context->has_used_threads) neap_end_threads();
   neap_forget_threads();
 }
 

@@ -7,6 +7,7 @@
 
 #include "backend/cpu/threaded_library.h"
 #include "core/cache.h"
+#include "core/fork.h"
 #include "core/threads.h"
 
 // clang-format off
@@ -146,6 +147,7 @@ static void count_dropped_plan(void) {
   static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
   static int dropped;
   int capacity;
+  neap_hold_forks();
   pthread_mutex_lock(&lock);
   dropped = (dropped + 1) % MAX_DROPPED_PLANS;
   if (dropped == 0 && api.dnnl_get_primitive_cache_capacity(&capacity) == dnnl_success) {
@@ -153,6 +155,7 @@ static void count_dropped_plan(void) {
     api.dnnl_set_primitive_cache_capacity(capacity);
   }
   pthread_mutex_unlock(&lock);
+  neap_allow_forks();
 }
 
 static void release_plan(void *owner, void *value) {

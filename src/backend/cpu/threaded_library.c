@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "core/fork.h"
 #include "core/threads.h"
 
 enum { MAX_BLAS_THREADS = 128, BLAS_CODE_BYTES = 64 << 20 };
@@ -75,6 +76,7 @@ void *neap_open_threaded_library(neap_context *context, const neap_library *base
 
 // States whose calls overlap share a pool's setting, so the lowest stands until the last of them leaves.
 int neap_enter_library(neap_context *context, const neap_threaded_library *library, int threads) {
+  neap_hold_forks();
   context->has_used_threads |= context->threads > 1;
   neap_blas_pool *pool = library->pool;
   if (!pool) threads = neap_ready_threads(threads);
@@ -96,9 +98,11 @@ void neap_leave_library(const neap_threaded_library *library, int before) {
   omp_set_num_threads(before);
   neap_doubt_threads();
   neap_blas_pool *pool = library->pool;
-  if (!pool) return;
-  pthread_mutex_lock(&pool_lock);
-  if (--pool->users == 0 && pool->get_threads() != pool->threads_of_host)
-    pool->set_threads(pool->threads_of_host);
-  pthread_mutex_unlock(&pool_lock);
+  if (pool) {
+    pthread_mutex_lock(&pool_lock);
+    if (--pool->users == 0 && pool->get_threads() != pool->threads_of_host)
+      pool->set_threads(pool->threads_of_host);
+    pthread_mutex_unlock(&pool_lock);
+  }
+  neap_allow_forks();
 }

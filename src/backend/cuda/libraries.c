@@ -3,6 +3,7 @@
 #include <dirent.h>
 #include <dlfcn.h>
 #include <limits.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -18,6 +19,7 @@ typedef struct search {
 } search;
 
 static void preload_builtins(neap_library *base, void *handle);
+static void watch_forks(neap_library *base, void *handle);
 
 static neap_driver driver;
 static neap_nvrtc nvrtc;
@@ -27,7 +29,7 @@ static neap_cusolver cusolver;
 static neap_cusolver_geev cusolver_geev;
 static neap_cufft cufft;
 static neap_cuda_library driver_library =
-    NEAP_CUDA_LIBRARY("NVIDIA's driver", "cuda", 1, NEAP_DRIVER_FUNCTIONS, &driver, NULL);
+    NEAP_CUDA_LIBRARY("NVIDIA's driver", "cuda", 1, NEAP_DRIVER_FUNCTIONS, &driver, watch_forks);
 static neap_cuda_library nvrtc_library =
     NEAP_CUDA_LIBRARY("NVRTC", "nvrtc", 0, NEAP_NVRTC_FUNCTIONS, &nvrtc, preload_builtins);
 static neap_cuda_library cublas_library =
@@ -144,6 +146,28 @@ static void preload_builtins(neap_library *base, void *handle) {
   nvrtc.nvrtcVersion(&major, &minor);
   snprintf(wanted.file, sizeof wanted.file, "libnvrtc-builtins.so.%d.%d", major, minor);
   if (dlinfo(handle, RTLD_DI_ORIGIN, folder) == 0) open_in(&wanted, folder, "");
+}
+
+static CUresult refuse(void) { return CUDA_ERROR_NOT_INITIALIZED; }
+
+static CUresult explain_refusal(CUresult result, const char **text) {
+  (void)result;
+  *text = "CUDA cannot be used in a child of fork, since its parent had used it; fork first, or exec";
+  return CUDA_SUCCESS;
+}
+
+// The driver's state is the parent's, so a child reaches none of its functions. All of them return a
+// CUresult, and the other libraries are called only once the driver has entered a context.
+static void cut_off_driver(void) {
+  CUresult (*const refusal)(void) = refuse;
+  for (size_t i = 0; driver_library.base.symbols[i]; i++)
+    memcpy((char *)&driver + i * sizeof refusal, &refusal, sizeof refusal);
+  driver.cuGetErrorString = explain_refusal;
+}
+
+static void watch_forks(neap_library *base, void *handle) {
+  (void)base, (void)handle;
+  pthread_atfork(NULL, NULL, cut_off_driver);
 }
 
 const neap_driver *neap_load_driver(neap_context *context) {

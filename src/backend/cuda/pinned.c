@@ -56,6 +56,7 @@ static void *allocate_pinned(neap_device *device, size_t bytes) {
 static void release_pinned(neap_device *device, void *address, size_t bytes) {
   (void)bytes;
   pinned_state *state = device->state;
+  if (state->driver->cuDeviceGet(&(CUdevice){0}, device->index)) return; // a child of fork may lack the pages
   *(void **)address = state->postponed;
   state->postponed = address;
   if (!neap_cuda_awaits_ranks) free_postponed(state);

@@ -45,6 +45,7 @@ typedef struct team {
   size_t memory_ceiling;
   bool limits_threads;
   bool withholds_files;
+  bool is_inherited; // through a fork, without its threads
   atomic_bool is_stopping;
   pthread_mutex_t lock; // guards the queues and has_ended
   int count, started;
@@ -212,7 +213,33 @@ static void stop_teams_at_exit(void) {
     for (int i = 0; i < crew->started; i++) pthread_timedjoin_np(crew->workers[i].thread, NULL, &deadline);
 }
 
-static void prepare_for_exit(void) { (void)atexit(stop_teams_at_exit); }
+static void lock_teams(void) {
+  pthread_mutex_lock(&teams_lock);
+  for (team *crew = teams; crew; crew = crew->next) pthread_mutex_lock(&crew->lock);
+}
+
+static void unlock_teams(void) {
+  for (team *crew = teams; crew; crew = crew->next) pthread_mutex_unlock(&crew->lock);
+  pthread_mutex_unlock(&teams_lock);
+}
+
+static void inherit_teams(void) {
+  for (team *crew = teams; crew; crew = crew->next) {
+    pthread_mutex_init(&crew->lock, NULL); // which a waiting thread may count as in use
+    crew->is_inherited = true;
+    crew->started = 0;
+    for (worker *each = crew->workers; each < crew->workers + crew->count; each++) {
+      pthread_cond_init(&each->jobs.changed, NULL);
+      pthread_cond_init(&each->results.changed, NULL);
+    }
+  }
+  pthread_mutex_unlock(&teams_lock);
+}
+
+static void watch_process(void) {
+  (void)atexit(stop_teams_at_exit);
+  pthread_atfork(lock_teams, unlock_teams, inherit_teams);
+}
 
 static void destroy_queue(queue *line) {
   while (line->first) neap_message_free(take(line));
@@ -253,8 +280,6 @@ static int stop(lua_State *L) {
 }
 
 static void launch(neap_context *context, team *crew) {
-  static pthread_once_t once = PTHREAD_ONCE_INIT;
-  pthread_once(&once, prepare_for_exit);
   pthread_mutex_init(&crew->lock, NULL);
   for (int i = 0; i < crew->count; i++) {
     crew->workers[i] = (worker){.team = crew};
@@ -325,7 +350,7 @@ static int is_current(lua_State *L) {
   size_t scope = neap_enter(L, state);
   neap_message *setup = neap_message_pack(state, 2, NULL);
   const team *crew = *box;
-  lua_pushboolean(L, setup && crew && crew->count == lua_tointeger(L, 1) &&
+  lua_pushboolean(L, setup && crew && !crew->is_inherited && crew->count == lua_tointeger(L, 1) &&
                          (crew->pinned != NULL) == lua_toboolean(L, 3) &&
                          crew->memory_ceiling == neap_cpu(context)->ceiling &&
                          crew->limits_threads == (context->max_threads < NEAP_MAX_THREADS) &&
@@ -340,6 +365,10 @@ static worker *chosen_worker(lua_State *L) {
   neap_state *state = neap_upvalue_state(L);
   team *crew = *(team **)luaL_checkudata(L, 1, team_type);
   lua_Integer number = luaL_checkinteger(L, 2);
+  if (crew && crew->is_inherited)
+    neap_raise(
+        L, state,
+        "DataLoader: this loop began before a fork, and its workers are the parent's; start a new loop");
   if (crew && number >= 1 && number <= crew->count) return &crew->workers[number - 1];
   neap_raise(L, state, "DataLoader: its workers have stopped");
   __builtin_unreachable();
@@ -387,6 +416,8 @@ static int address_of(lua_State *L) {
 }
 
 void neap_open_workers(lua_State *L, neap_state *state) {
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(&once, watch_process);
   neap_add_functions(L, state, NEAP_PRIVATE_TABLE, "workers",
                      NEAP_FUNCTIONS({"start", start}, {"is_current", is_current}, {"stop", stop},
                                     {"send", send_job}, {"receive", receive_result}, {"begin", begin_work},

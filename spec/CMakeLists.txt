@@ -24,10 +24,10 @@ target_compile_definitions(host_libraries_test PRIVATE "NEAP_DNNL_LIBRARY=\"${NE
 # spec/hosts/embedding_spec.lua runs these.
 add_subdirectory(../examples/embed examples)
 
-if(NEAP_MPI AND OPEN_MPI_FOUND)
+if(NEAP_MPI AND NEAP_OPEN_MPI_FOUND)
   add_executable(mpi_host dist/host.c) # spec/dist/dist_spec.lua launches it
-  target_include_directories(mpi_host SYSTEM PRIVATE ${OPEN_MPI_INCLUDE_DIRS})
-  target_link_libraries(mpi_host PRIVATE neap::static ${OPEN_MPI_LINK_LIBRARIES})
+  target_include_directories(mpi_host SYSTEM PRIVATE ${NEAP_OPEN_MPI_INCLUDE_DIRS})
+  target_link_libraries(mpi_host PRIVATE neap::static ${NEAP_OPEN_MPI_LINK_LIBRARIES})
 else()
   file(REMOVE "${PROJECT_BINARY_DIR}/mpi_host") # the specs take it as the sign of MPI
 endif()

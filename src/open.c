@@ -7,6 +7,7 @@
 #include "binding/compile/compiled.h"
 #include "binding/compile/reach.h"
 #include "binding/io/json.h"
+#include "binding/lua_check.h"
 #include "binding/memory/collector.h"
 #include "binding/memory/observers.h"
 #include "binding/memory/pacer.h"
@@ -181,6 +182,7 @@ static void add_loader(lua_State *L) {
 }
 
 void neap_preload(lua_State *L) {
+  neap_check_lua(L);
   neap_open_standard(L, require_module);
   luaL_getsubtable(L, LUA_REGISTRYINDEX, LUA_PRELOAD_TABLE);
   for (const luaL_Reg *native = native_modules; native->name; native++) {

@@ -100,9 +100,9 @@ describe("neap --version", function()
     -- Only the file that prints is compiled, since these headers are empty.
     local function build(options)
       succeeds(([[root=%s
-        CUDA_HOME=$PWD/cuda "$root/scripts/build" "$PWD/build" %s op_catalogue &&
+        CUDA_HOME=$PWD/cuda "$root/scripts/build" "$PWD/build" %s neap_op_catalogue &&
         cc main.c "$root/src/cli/version.c" -I"$root/src/cli" -I"$root/src/include" -Ibuild/generated -ldl \
-          $(sed -n 's/^LUA_CFLAGS:INTERNAL=//p' build/CMakeCache.txt | tr ';' ' ') -o version]])
+          $(sed -n 's/^NEAP_LUA_CFLAGS:INTERNAL=//p' build/CMakeCache.txt | tr ';' ' ') -o version]])
         :format(checkout, options))
     end
     local function version(gpus) return succeeds(("GPUS=%d LD_LIBRARY_PATH=$PWD ./version"):format(gpus)) end

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "binding/lua_check.h"
 #include "binding/standard.h"
 
 static _Thread_local char last_error[NEAP_ERROR_SIZE];
@@ -44,13 +45,15 @@ static int run_body(lua_State *L) {
   return call->body(L, open_state(L), call->data);
 }
 
-static neap_status check_stack(lua_State *L, int slots) {
+static neap_status check_stack(lua_State *L) {
   if (lua_status(L) != LUA_OK) return neap_host_fail("this coroutine is suspended or dead");
-  return lua_checkstack(L, slots) ? NEAP_OK : neap_host_fail("Lua's stack cannot grow: not enough memory");
+  if (!lua_checkstack(L, 4)) return neap_host_fail("Lua's stack cannot grow: not enough memory");
+  const char *refusal = neap_lua_refusal(L);
+  return refusal ? neap_host_fail("%s", refusal) : NEAP_OK;
 }
 
 neap_status neap_host_call(lua_State *L, neap_host_body *body, void *data, int arguments) {
-  if (check_stack(L, 2) != NEAP_OK) {
+  if (check_stack(L) != NEAP_OK) {
     lua_pop(L, arguments);
     return NEAP_FAILED;
   }
@@ -64,7 +67,7 @@ neap_status neap_host_call(lua_State *L, neap_host_body *body, void *data, int a
 }
 
 neap_status neap_host_call_on(lua_State *L, int index, neap_host_body *body, void *data) {
-  if (check_stack(L, 1) != NEAP_OK) return NEAP_FAILED;
+  if (check_stack(L) != NEAP_OK) return NEAP_FAILED;
   int top = lua_gettop(L);
   if (index > LUA_REGISTRYINDEX && (index == 0 || index > top || -index > top))
     return neap_host_fail("there is no index %d on a stack of %d", index, top);

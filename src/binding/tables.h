@@ -4,6 +4,8 @@
 #include <lauxlib.h>
 #include <stdbool.h>
 
+#include "neap/neap.h" // which refuses the headers of another Lua
+
 // A list for luaL_setfuncs, from pairs such as {"name", function}.
 #define NEAP_FUNCTIONS(...) ((const luaL_Reg[]){__VA_ARGS__, {NULL, NULL}})
 

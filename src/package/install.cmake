@@ -36,6 +36,11 @@ set_target_properties(neap_static PROPERTIES EXPORT_NAME static)
 target_link_libraries(neap_shared INTERFACE $<INSTALL_INTERFACE:neap::lua>)
 target_link_libraries(neap_static INTERFACE "$<INSTALL_INTERFACE:neap::lua;${flags}>")
 
+# The module for stock Lua is the same file, so a script and a C module that links libneap share their tensors.
+set(lua_module "${PROJECT_BINARY_DIR}/lua/5.4/neap.so")
+file(MAKE_DIRECTORY "${PROJECT_BINARY_DIR}/lua/5.4")
+file(CREATE_LINK "../../libneap.so.${PROJECT_VERSION_MAJOR}" "${lua_module}" SYMBOLIC)
+
 install(TARGETS neap)
 install(TARGETS neap_shared neap_static EXPORT neap INCLUDES DESTINATION "${CMAKE_INSTALL_INCLUDEDIR}")
 install(DIRECTORY src/include/ TYPE INCLUDE)

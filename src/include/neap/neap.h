@@ -16,6 +16,21 @@
 #include <stdbool.h>
 #include <stddef.h>
 
+// Where lua.h comes first, a wrong Lua is refused here. Otherwise it is refused when neap loads.
+#ifdef LUA_VERSION_NUM
+#if LUA_VERSION_NUM == 501
+#error "neap needs Lua 5.4, but these are the headers of Lua 5.1 or LuaJIT"
+#elif LUA_VERSION_NUM == 502
+#error "neap needs Lua 5.4, but these are the headers of Lua 5.2"
+#elif LUA_VERSION_NUM == 503
+#error "neap needs Lua 5.4, but these are the headers of Lua 5.3"
+#elif LUA_VERSION_NUM != 504
+#error "neap needs Lua 5.4, but these are the headers of Lua 5.5 or later"
+#elif LUA_MAXINTEGER != 0x7fffffffffffffff || LUA_FLOAT_TYPE != LUA_FLOAT_DOUBLE
+#error "neap needs Lua's default numbers, but luaconf.h sets LUA_32BITS, LUA_INT_TYPE or LUA_FLOAT_TYPE"
+#endif
+#endif
+
 #ifdef __cplusplus
 extern "C" {
 #endif

@@ -43,6 +43,7 @@ static const char *const writes[] = {
     "neap.save({ x = x }, 'new.npz')",
     "neap.save(x, 'new.safetensors')",
     "neap.io.write_image('new.png', x)",
+    "neap.plot.line({ 1, 2 }, { path = 'new.svg' })",
     "neap.utils.tensorboard.SummaryWriter('new/run'):add_scalar('loss', 1, 1)",
     "io.open('new', 'w')",
     "io.output 'new'",
@@ -73,6 +74,18 @@ static int count_entries(void) {
   return entries;
 }
 
+// The state is younger than the file, which it would otherwise take for changed.
+static void check_source_text(void) {
+  lua_State *L = open_state();
+  CHECK(runs(L,
+             "local rich = require 'neap.rich'; rich.listen()\n"
+             "kept = load('return neap.ones(9), 1', '@old.lua')()\n"
+             "function shows_text() return rich.find(neap.memory.report())['text/html']:find 'return 1' end\n"
+             "assert(shows_text())"));
+  CHECK(succeeds(neap_withhold_files(L)) && runs(L, "assert(not shows_text())"));
+  lua_close(L);
+}
+
 int main(void) {
   bool has_simulator = use_simulator();
   char folder[] = "/tmp/neap-files-XXXXXX";
@@ -81,6 +94,7 @@ int main(void) {
   lua_State *L = open_state(), *unaffected = open_state();
   CHECK(runs(L, make_files));
   for (size_t i = 0; i < sizeof reads / sizeof *reads; i++) CHECK(runs(L, reads[i]));
+  check_source_text();
 
   int before = count_entries();
   CHECK(succeeds(neap_withhold_files(L)) && succeeds(neap_withhold_files(L)) && lua_gettop(L) == 0);

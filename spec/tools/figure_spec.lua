@@ -50,6 +50,7 @@ describe("a figure", function()
     assert.are.equal(expected, plot.line { { y = a, label = "a" }, { y = b, label = "b" } })
     assert.are.equal(expected, plot.line(neap.stack({ a, b }, 2), { label = { "a", "b" } }))
     assert.are.equal(plot.line { x = a, y = b }, plot.line(b, { x = a }))
+    assert.are.equal(plot.scatter { x = a, a = a, b = b }, plot.scatter(a, { a = a, b = b }))
     assert.are.equal(plot.scatter(a, b), plot.scatter(neap.stack({ a, b }, 2)))
     assert.are.equal(plot.scatter({ 1, 2, 3 }, { 4, 5, 6 }, { c = { 7, 9, 7 } }),
       plot.scatter { ["7"] = { x = { 1, 3 }, y = { 4, 6 } }, ["9"] = { { 2, 5 } } })
@@ -134,7 +135,7 @@ describe("a figure", function()
       ["has the field 'z'"] = { a = { y = { 1 }, z = { 1 } } },
       ["complex values"] = neap.ones({ 2 }, "complex64"),
     } do
-      check.raises(function() svg_of("line", values) end, message)
+      check.raises(function() plot.line(values, { path = base .. ".SVG" }) end, message)
     end
     assert.are.equal(old, saved())
     check.raises(function() plot.line({ 1 }, { path = base }) end, "a path that ends in .svg")

@@ -46,7 +46,15 @@ local function has_items(value) return type(value) == "table" or core.is_tensor(
 function series.parser(caller, formals)
   local parse, is_option, first = arguments.parser(caller, formals), {}, formals[1][1]
   for _, formal in ipairs(formals) do is_option[formal[1]] = true end
+  local function holds_only_series(value)
+    local names = type(value) == "table" and names_in(value) or {}
+    for _, name in ipairs(names) do
+      if is_option[name] or not has_items(value[name]) then return false end
+    end
+    return #names > 0
+  end
   return function(values, ...)
+    if is_option.y and select("#", ...) == 1 and holds_only_series(...) then return parse(values, ..., {}) end
     if type(values) ~= "table" or getmetatable(values) or #names_in(values) == 0 then return parse(values, ...) end
     local given, data, rest = {}, {}, table.pack(...)
     local last = rest[rest.n]
@@ -149,7 +157,7 @@ local function list_in(caller, values, options, takes_pairs)
       list[i] = one_series(caller, values[name], (name ~= "y" or #names > 1) and name or nil, takes_pairs)
     end
   elseif is_table and (is_list_of_series(values, options) or takes_pairs and has_items(values[1])
-      and has_items(values[1][1])) then
+      and size_of(values[1]) > 0 and has_items(values[1][1])) then
     support.check_list(caller, values)
     check_count(caller, #values, "series")
     for i, item in ipairs(values) do list[i] = one_series(caller, item, nil, takes_pairs) end

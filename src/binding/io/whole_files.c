@@ -85,7 +85,7 @@ static int read_unchanged(lua_State *L) {
 
 void neap_open_whole_files(lua_State *L, neap_state *state) {
   outset *self = lua_newuserdatauv(L, sizeof *self, 0);
-  clock_gettime(CLOCK_REALTIME_COARSE, &self->time); // the clock that stamps files
+  clock_gettime(CLOCK_REALTIME, &self->time);
   if (stat(".", &self->folder) != 0) self->folder = (struct stat){0};
   lua_rawsetp(L, LUA_REGISTRYINDEX, &outset_key);
   neap_add_functions(L, state, NEAP_PRIVATE_TABLE, NULL,

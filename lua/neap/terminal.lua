@@ -58,7 +58,8 @@ function terminal.remember(entry)
 end
 
 ---Like xpcall with no arguments or results. Meanwhile Ctrl-C raises an error in `fn`, or else does nothing.
----@type fun(is_interruptible: boolean, fn: function, handler: function): boolean, any
+---After an error, a third result says whether it was pressed.
+---@type fun(is_interruptible: boolean, fn: function, handler: function): boolean, any, boolean?
 terminal.call = console.call or function(_, fn, handler) return xpcall(fn, handler) end
 
 return terminal

@@ -38,6 +38,8 @@ describe("the prompt on a terminal", function()
     local listing = terminal:type "F.conv_t\t\t":wait "neap 3> F.conv_transpose"
     assert.matches("conv_transpose1d +conv_transpose2d +conv_transpose3d\n", listing)
     assert.matches("^F.conv_transpose2d%(input, weight", (terminal:enter "2d"))
+    assert.are.equal("spec/support/terminal.lua", terminal:enter '"spe\tsupp\ttermin\t"')
+    assert.are.equal("nil", terminal:enter "nn.Linear(2, 3, { bi\tfalse }).bias")
     leave(terminal)
   end)
 
@@ -144,6 +146,38 @@ describe("the prompt on a terminal", function()
     assert.matches("interrupted", interrupt(terminal, RUNNING .. " while true do end"))
     assert.matches("\n5\tnil\n", (terminal:type(CTRL_D):wait "running\n"))
     assert.are.equal(130, (terminal:type(CTRL_C):status()))
+  end)
+
+  it("acknowledges Ctrl-C, loses none at an entry's end, and spares the next entry", function()
+    local terminal <close> = open()
+    -- A finalizer runs with no hooks, inside the call that collects, so that call lasts until a line comes.
+    terminal:enter("local function arm() setmetatable({}, { __gc = function() " .. RUNNING
+      .. " repeat until io.read() end }) end")
+    terminal:enter 'collectgarbage "stop"'
+    for _, code in ipairs { "collectgarbage()", "neap.memory.collect()", "neap.memory.collect() after = true" } do
+      terminal:type("arm() " .. code .. "\r"):wait "running\n"
+      terminal:type(CTRL_C):wait "stopping after the current op "
+      terminal:type(CTRL_C):wait "still busy"
+      assert.matches("interrupted\n", (terminal:type "\r":prompt()))
+      assert.are.equal("2.0\tnil", terminal:enter "neap.ones(2):sum():item(), after")
+    end
+    leave(terminal)
+  end)
+
+  it("opens the frame that Ctrl-C stopped, and takes Ctrl-C after a step and during one", function()
+    local path = command.write("local function spin(limit)\n" .. RUNNING .. " while limit do end\nend\n"
+      .. 'require("neap").breakpoint()\nlocal first = 1\nspin(7)\n')
+    finally(function() os.remove(path) end)
+    local terminal <close> = open { "-i", path }
+    assert.matches("%->   5  local first = 1$", (terminal:enter "n"))
+    assert.matches("interrupted", interrupt(terminal, RUNNING .. " while true do end"))
+    terminal:enter "n"
+    assert.matches(":2: interrupted\n.*Type :debug.*\nneap %d+> $", interrupt(terminal, ""))
+    assert.matches("\ndebug %d+> $", (terminal:type ":debug\r":prompt()))
+    assert.are.equal("7", terminal:enter "limit")
+    assert.matches("\nneap %d+> $", (terminal:type(CTRL_D):prompt()))
+    assert.are.equal("1", terminal:enter "first")
+    leave(terminal)
   end)
 
   it("draws images in colour", function()

@@ -64,6 +64,10 @@ static void poll(lua_State *L, lua_Debug *frame) {
   lua_error(L);
 }
 
+static void hasten(lua_State *L) {
+  if (lua_gethook(L) == poll) poll_every(L, 1);
+}
+
 static int drop_interrupter(lua_State *L) {
   neap_interrupter **holder = lua_touserdata(L, 1);
   if (*holder) neap_find_state(L)->context.interrupt = NULL;
@@ -80,6 +84,7 @@ static neap_interrupter *add_interrupter(lua_State *L, neap_state *state) {
   *holder = malloc(sizeof **holder);
   if (!*holder) return NULL;
   **holder = (neap_interrupter){.count = 1};
+  state->hasten_interrupt = hasten;
   state->context.interrupt = &(*holder)->is_requested;
   return *holder;
 }

@@ -24,8 +24,7 @@ bool neap_runs_or_waits(lua_State *thread) {
   return lua_status(thread) == LUA_OK && lua_getstack(thread, 0, &frame);
 }
 
-// The coroutine that a waiting one resumed: coroutine.resume's first argument, or coroutine.wrap's upvalue.
-static lua_State *resumed_by(lua_State *thread) {
+lua_State *neap_resumed_by(lua_State *thread) {
   lua_Debug frame;
   if (!lua_getstack(thread, 0, &frame) || !lua_checkstack(thread, 2)) return NULL;
   int top = lua_gettop(thread);
@@ -41,7 +40,7 @@ static lua_State *resumed_by(lua_State *thread) {
 static int distance(lua_State *thread, const lua_State *running) {
   enum { FAR = 256 };
   int steps = 0;
-  for (; thread && thread != running && steps < FAR; steps++) thread = resumed_by(thread);
+  for (; thread && thread != running && steps < FAR; steps++) thread = neap_resumed_by(thread);
   return thread ? steps : FAR;
 }
 

@@ -26,5 +26,7 @@ void neap_check_for_lost_guards(neap_state *state, lua_State *L);
 neap_modes neap_modes_of(neap_state *state, lua_State *L);
 // False for a coroutine that is suspended or dead.
 bool neap_runs_or_waits(lua_State *thread);
+// The coroutine that a waiting one resumed: coroutine.resume's first argument, or coroutine.wrap's upvalue.
+lua_State *neap_resumed_by(lua_State *thread);
 void neap_close_modes(neap_state *state);
 neap_opener neap_open_modes;

@@ -1,7 +1,10 @@
 #include "console.h"
 
+#include <errno.h>
 #include <lauxlib.h>
 #include <signal.h>
+#include <stdatomic.h>
+#include <string.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
@@ -11,10 +14,23 @@
 static bool always_catches;
 static neap_interrupter *_Atomic running; // of the entry that Ctrl-C would stop, if any
 
+static atomic_bool is_acknowledged;
+
+// An op cannot be stopped halfway, so this is all that shows until it ends.
+static void acknowledge(void) {
+  const char *text = atomic_exchange(&is_acknowledged, true) ? " still busy; Ctrl-\\ ends neap "
+                                                             : " stopping after the current op ";
+  int saved = errno;
+  if (isatty(STDERR_FILENO)) (void)!write(STDERR_FILENO, text, strlen(text));
+  errno = saved;
+}
+
 static void on_interrupt(int number) {
   (void)number;
   neap_interrupter *interrupter = running;
-  if (interrupter) neap_request_interrupt(interrupter);
+  if (!interrupter) return;
+  neap_request_interrupt(interrupter);
+  acknowledge();
 }
 
 // The request has done its work once an error gets this far, and __close methods must be able to run.
@@ -26,9 +42,9 @@ static int handle_error(lua_State *L) {
   return 1;
 }
 
-// call(is_interruptible, fn, handler) returns true, or false and what the handler made of the error. Calls
-// nest, and each leaves the signal and the hooks as it found them, so a script goes on from a breakpoint
-// unchanged.
+// call(is_interruptible, fn, handler) returns true, or false, what the handler made of the error, and whether
+// Ctrl-C was pressed. Calls nest, and each leaves the signal and the hooks as it found them, so a script goes
+// on from a breakpoint unchanged.
 static int call(lua_State *L) {
   enum { IS_INTERRUPTIBLE = 1, FUNCTION, HANDLER };
   lua_settop(L, HANDLER);
@@ -43,6 +59,8 @@ static int call(lua_State *L) {
   bool is_interruptible = lua_toboolean(L, IS_INTERRUPTIBLE);
   // A running entry's reads are cut short. The prompt's own reads and writes go on.
   struct sigaction old, action = {.sa_handler = on_interrupt, .sa_flags = is_interruptible ? 0 : SA_RESTART};
+  // The signal for an earlier entry may have been handled late, on another thread.
+  if (catches && is_interruptible) neap_clear_interrupt(interrupter);
   running = is_interruptible ? interrupter : NULL;
   if (catches) sigaction(SIGINT, &action, &old);
 
@@ -50,17 +68,23 @@ static int call(lua_State *L) {
   bool has_succeeded = lua_pcall(L, 0, 0, HANDLER) == LUA_OK;
 
   running = NULL;
+  bool is_unanswered = false;
   if (catches) {
     sigaction(SIGINT, &old, NULL);
-    neap_clear_interrupt(interrupter);
+    is_unanswered = neap_clear_interrupt(interrupter) && is_interruptible;
     for (int i = 0; i < 2; i++)
       if (!had_hook[i] && lua_gethook(threads[i]) == polling_hook) lua_sethook(threads[i], NULL, 0, 0);
   }
   running = outer;
   neap_release_interrupter(interrupter);
+  bool was_pressed = atomic_exchange(&is_acknowledged, false);
+  if (has_succeeded && is_unanswered) lua_pushliteral(L, "interrupted");
+  has_succeeded = has_succeeded && !is_unanswered;
   lua_pushboolean(L, has_succeeded);
-  if (!has_succeeded) lua_insert(L, -2);
-  return has_succeeded ? 1 : 2;
+  if (has_succeeded) return 1;
+  lua_insert(L, -2);
+  lua_pushboolean(L, was_pressed);
+  return 3;
 }
 
 // size() returns the columns and the rows, or nothing.

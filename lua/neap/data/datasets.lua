@@ -89,6 +89,7 @@ function IterableDataset:iter(shard, epoch)
   local thread = coroutine.create(function() self.generate(shard or 1, epoch or 1) end)
   local function pass_on(ok, first, ...)
     if not ok then
+      private.note_failure(first, thread)
       local problem = type(first) == "string" and private.debug.traceback(thread, first) or first
       coroutine.close(thread)
       error(problem, 0)

@@ -94,6 +94,7 @@ return function(source)
 
   local function fetch(job)
     local ok, result = xpcall(make_batch, function(problem)
+      private.note_failure(problem)
       if type(problem) ~= "string" then return problem end
       return private.debug.traceback(("%s failed: %s"):format(describe(job), problem), 2)
     end, job)

@@ -20,6 +20,10 @@ local holders = {}
 ---@type table<table<string, function>, true>
 holders.prompts = setmetatable({}, { __mode = "k" })
 
+---The frames of errors, which a console keeps for :debug.
+---@type table<neap.Frame[], true>
+holders.failed_frames = setmetatable({}, { __mode = "k" })
+
 ---@return table guard restarts the collector when closed
 function holders.pause_collector()
   local was_running = collectgarbage "isrunning"
@@ -245,6 +249,15 @@ function holders.tracer_from(value)
   return self
 end
 
+function Tracer:add_failed_frame(frame)
+  local link = { parent = ROOT, words = ("the error at %s, kept for :debug"):format(frame.title) }
+  for name, place in pairs(frame.places) do
+    self:add_later(place.value, { parent = link, words = ("local '%s'"):format(name) })
+  end
+  for _, value in pairs(frame.extras) do self:add_later(value, { parent = link, words = "'...'" }) end
+  self:add_later(frame.info.func, link)
+end
+
 ---@return neap.Tracer
 function holders.tracer()
   local registry, self = debug.getregistry(), new_tracer()
@@ -254,6 +267,10 @@ function holders.tracer()
   self:add(coroutine.running(), ROOT)
   self:add(registry[1], ROOT)
   self:add(registry[2], GLOBALS)
+  for frames in pairs(holders.failed_frames) do
+    for _, frame in ipairs(frames) do self:add_failed_frame(frame) end
+    self.links[frames] = ROOT
+  end
   self:add_later(registry, { parent = ROOT, words = "the host's registry" })
   return self
 end

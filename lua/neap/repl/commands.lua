@@ -1,6 +1,7 @@
 -- The prompt's short commands. Each returns what to print.
 local private = ...
 local complete = require "neap.repl.complete"
+local debugger = require "neap.repl.debugger"
 local neap = require "neap"
 
 local BENCH_SECONDS, BENCH_MIN_ROUNDS, ROUND_SECONDS = 0.5, 3, 0.002
@@ -10,8 +11,8 @@ local BENCH_SECONDS, BENCH_MIN_ROUNDS, ROUND_SECONDS = 0.5, 3, 0.002
 ---@field [2] string what it does
 ---@field run fun(console: neap.Console, chunk?: function): ...
 ---@field takes? "CODE"|"VALUE"
----@field at_breakpoint? boolean
----@field quits? boolean
+---@field applies? fun(console: neap.Console): any
+---@field repeats? boolean at an empty line
 
 local function duration(seconds)
   local unit = 1
@@ -59,27 +60,6 @@ local function plotter(kind)
   return function(_, chunk) return neap.plot[kind](chunk()) end
 end
 
-local function move(step)
-  return function(console)
-    local frame = console.frames[console.level + step]
-    if not frame then return step > 0 and "this is the outermost frame" or "this is the innermost frame" end
-    console.level, console.scope.frame = console.level + step, frame
-    return frame:describe()
-  end
-end
-
-local function where(console)
-  local lines = {}
-  for level, frame in ipairs(console.frames) do
-    lines[level] = (level == console.level and "-> " or "   ") .. frame.title
-  end
-  return table.concat(lines, "\n")
-end
-
-local function ending(how)
-  return function(console) console.ending = how end
-end
-
 local commands = {}
 
 ---In the order in which a shortened name is matched.
@@ -96,13 +76,10 @@ local LIST = {
   { "scatter", "draw points, from x and y or an Nx2 matrix", takes = "VALUE", run = plotter "scatter" },
   { "hist", "draw a histogram", takes = "VALUE", run = plotter "histogram" },
   { "image", "draw a matrix, an image or a batch of images", takes = "VALUE", run = plotter "image" },
-  { "where", "list the calls that led here", at_breakpoint = true, run = where },
-  { "up", "use the caller's variables", at_breakpoint = true, run = move(1) },
-  { "down", "go back down", at_breakpoint = true, run = move(-1) },
-  { "continue", "let the script go on, as Ctrl-D does", at_breakpoint = true, run = ending "continue" },
-  { "finish", "let it go on, past any more breakpoints", at_breakpoint = true, run = ending "finish" },
-  { "quit", "leave neap", quits = true, run = ending "quit" },
 }
+table.move(debugger.COMMANDS, 1, #debugger.COMMANDS, #LIST + 1, LIST)
+LIST[#LIST + 1] = { "quit", "leave neap", run = function(console) console.ending = "quit" end,
+  applies = function(console) return console.options.can_quit and not console.outer end }
 
 ---@param console neap.Console
 ---@return table<string, neap.Command> by_name
@@ -110,7 +87,7 @@ local LIST = {
 function commands.available(console)
   local by_name, in_order = {}, {}
   for _, command in ipairs(LIST) do
-    if (console.frames or not command.at_breakpoint) and (console.options.can_quit or not command.quits) then
+    if not command.applies or command.applies(console) then
       by_name[command[1]], in_order[#in_order + 1] = command, command
     end
   end
@@ -134,6 +111,7 @@ function commands.overview(console)
   for _, command in ipairs(select(2, commands.available(console))) do
     lines[#lines + 1] = ("  :%-13s %s"):format(command[1] .. " " .. (command.takes or ""), command[2])
   end
+  lines[#lines + 1] = console.frames and "A first letter is enough, as in pdb. An empty line repeats a step or a :list."
   return table.concat(lines, "\n")
 end
 

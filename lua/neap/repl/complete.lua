@@ -1,7 +1,9 @@
 -- What Tab offers. It follows names, fields and numbered items, and never calls a function, so it changes nothing.
 local private = ...
 local core = require "neap.core"
+local keywords = require "neap.repl.keywords"
 local modules = require "neap.nn.native"
+local paths = require "neap.repl.paths"
 local show = require "neap.repl.show"
 local syntax = require "neap.repl.syntax"
 
@@ -106,14 +108,34 @@ local function candidates(scope, head, commands)
   return names
 end
 
+-- Where the string starts that the text leaves open.
+local function open_string(text)
+  local token, first, last = syntax.next_token(text, 1)
+  while token do token, first, last = syntax.next_token(text, last + 1) end
+  return text:find("^[\"'[]", first) and first or nil
+end
+
+local function keyword_choices(scope, head, prefix)
+  local before, place, keys = keywords.call_at(head)
+  local method, choices = before and before:match ":([%w_]+)$", {}
+  if not before then return choices end
+  -- A method of a call's result is taken to be a tensor's.
+  local path = last_path(before)
+  local fn = path == "" and method and core.internal.methods[method] or complete.resolve(scope, path)
+  for _, name in ipairs(keywords.of(fn, place, method ~= nil, keys)) do
+    choices[#choices + 1] = name:sub(1, #prefix) == prefix and name .. " = " or nil
+  end
+  return choices
+end
+
 local function in_columns(names, width)
   if #names > MAX_LISTED then return ("%d names; type more of one"):format(#names) end
   local widest, lines = 0, {}
-  for _, name in ipairs(names) do widest = math.max(widest, #name + 2) end
+  for _, name in ipairs(names) do widest = math.max(widest, utf8.len(name) + 2) end
   local rows = math.ceil(#names / math.max(1, width // widest))
   for i, name in ipairs(names) do
     local row = (i - 1) % rows + 1
-    lines[row] = (lines[row] or "") .. name .. (names[i + rows] and (" "):rep(widest - #name) or "")
+    lines[row] = (lines[row] or "") .. name .. (names[i + rows] and (" "):rep(widest - utf8.len(name)) or "")
   end
   return table.concat(lines, "\n")
 end
@@ -123,9 +145,21 @@ end
 ---@param commands table<string, any>
 ---@return string[] choices sorted; each replaces the text from `start` on
 ---@return integer start
+---@return boolean? is_argument they are paths or a call's keywords, and not mere names
 function complete.choices(scope, text, commands)
+  local quote = open_string(text)
+  if quote then
+    local files, start = paths.choices(text, quote)
+    table.sort(files)
+    return files, start, true
+  end
   local prefix = text:reverse():match "^[%w_]*":reverse()
-  local head, names = text:sub(1, #text - #prefix), {}
+  local head = text:sub(1, #text - #prefix)
+  local names = keyword_choices(scope, head, prefix)
+  if names[1] then
+    table.sort(names)
+    return names, #head + 1, true
+  end
   local is_member = head:find "[^.][.:]$"
   for name in pairs(candidates(scope, head, commands)) do
     local is_word = syntax.is_name(name) or not is_member and syntax.KEYWORDS[name]
@@ -142,14 +176,18 @@ end
 ---@param width integer
 ---@param names string[]
 ---@param start integer
+---@param is_argument? boolean
 ---@return string insertion what all the choices start with, past what has been typed
 ---@return string? choices if there are several, and nothing to insert
-function complete.insertion(text, width, names, start)
-  if not text:find "[%w_.:?]$" then return "  " end
+function complete.insertion(text, width, names, start, is_argument)
+  if not is_argument and not text:find "[%w_.:?]$" then return "  " end
   if #names == 0 then return "" end
   local typed = #text - start + 1
-  local first, last, shared = names[1], names[#names], typed
-  while shared < #first and first:byte(shared + 1) == last:byte(shared + 1) do shared = shared + 1 end
+  local first, shared = names[1], #names[1]
+  for _, name in ipairs(names) do
+    while name:sub(1, shared) ~= first:sub(1, shared) do shared = shared - 1 end
+  end
+  while shared > typed and first:find("^[\128-\191]", shared + 1) do shared = shared - 1 end -- half a character
   return first:sub(typed + 1, shared), #names > 1 and shared == typed and in_columns(names, width) or nil
 end
 

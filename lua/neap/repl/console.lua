@@ -3,16 +3,19 @@ local private = ...
 local commands = require "neap.repl.commands"
 local complete = require "neap.repl.complete"
 local core = require "neap.core"
-local Frame = require "neap.repl.frame"
+local debugger = require "neap.repl.debugger"
+local failure = require "neap.repl.failure"
+local listing = require "neap.repl.listing"
 local Scope = require "neap.repl.scope"
 local show = require "neap.repl.show"
 local source = require "neap.repl.source"
 local sources = require "neap.memory.sources"
 local syntax = require "neap.repl.syntax"
 
-local MAX_TRACED, MAX_SEARCHED = 12, 200 -- frames
+local MAX_TRACED = 12 -- frames
 local LONG_ENTRY_LINES = 100 -- from here on, compiling after each line would take quadratic time
 local BARE_COMMANDS = { exit = "quit", quit = "quit", help = "help" }
+local BARE_IN_FRAMES = syntax.set_of "c continue d down h l list n next q r return s step u up w where"
 
 ---@class neap.ConsoleOptions
 ---@field output fun(text: string) takes what an entry or a command shows, with no last newline
@@ -22,7 +25,7 @@ local BARE_COMMANDS = { exit = "quit", quit = "quit", help = "help" }
 ---@field call? fun(fn: function, handler: function): boolean, any stands for xpcall around whatever runs
 ---@field width? fun(): integer in columns, 80 by default
 ---@field name? string of the chunks, as errors give it; "stdin" by default
----@field lines? { count: integer } consoles that share this number their lines throughout
+---@field lines? neap.Lines consoles that share this number their lines throughout
 ---@field environment? table stands for the globals
 ---@field frames? neap.Frame[] at a breakpoint
 ---@field can_quit? boolean whether there is a :quit, which only sets `ending`
@@ -38,15 +41,22 @@ local BARE_COMMANDS = { exit = "quit", quit = "quit", help = "help" }
 
 ---@alias neap.ConsoleStatus "done"|"more"|"failed"
 
+---@alias neap.Ending "step"|"next"|"return"|"continue"|"finish"|"quit"|"end of input"
+
 ---@class neap.Console
 ---@field options neap.ConsoleOptions
 ---@field scope neap.Scope
----@field lines { count: integer }
+---@field lines neap.Lines
+---@field chunk_name string
+---@field is_trusted boolean whether :debug may open frames that were not typed here
 ---@field print fun(...: any) shows values as an entry's
 ---@field pending? neap.Entry one that wants more lines
 ---@field frames? neap.Frame[]
 ---@field level integer the frame in use
----@field ending? "continue"|"finish"|"quit"|"end of input"
+---@field outer? { scope: neap.Scope, frames: neap.Frame[]?, level: integer } what :debug has set aside
+---@field last_command? neap.Command if the last entry was one
+---@field next_listed? integer
+---@field ending? neap.Ending
 local Console = {}
 Console.__index = Console
 
@@ -56,6 +66,10 @@ function Console.new(options)
   local self = setmetatable({ options = options, scope = Scope.new(options.environment), frames = options.frames,
     level = 1, lines = options.lines or { count = 0 } }, Console)
   self.scope.frame = options.frames and options.frames[1]
+  self.chunk_name, self.is_trusted = "=" .. (options.name or "stdin"), debugger.is_trusted(self.scope.environment)
+  -- Only under the neap command: a host's libraries stay as they are.
+  local library = private.watches_by_default and not options.frames and rawget(_G, "coroutine")
+  if type(library) == "table" then private.watch_coroutines(library) end
   function self.print(...)
     if select("#", ...) == 0 or options.values and options.values(...) then return end
     options.output(show.values(options.width and options.width() or 80, ...))
@@ -70,28 +84,40 @@ function Console:fail(message)
   return "failed"
 end
 
--- Only text leaves the handler, so an error keeps nothing alive.
 local function error_text(problem)
   local is_shown, text = pcall(show.values, 80, problem)
+  return is_shown and text or "an error that cannot be shown"
+end
+
+local function trace(frames)
   local calls = {}
-  for level = 2, MAX_SEARCHED do
-    local info = private.debug.getinfo(level, "Sf")
-    if not info or info.func == Console.protect then break end
-    calls[#calls + 1] = Frame.is_scripts(info) and "\n  at " .. Frame.title_at(level) or nil
-  end
-  if #calls > MAX_TRACED then calls = { table.concat(calls, "", 1, MAX_TRACED), "\n  ..." } end
-  return (is_shown and text or "an error that cannot be shown") .. (#calls > 1 and table.concat(calls) or "")
+  for level = 1, math.min(#frames, MAX_TRACED) do calls[level] = "\n  at " .. frames[level].title end
+  return #frames > 1 and table.concat(calls) .. (#frames > MAX_TRACED and "\n  ..." or "") or ""
+end
+
+-- Its frames are in no variable by the time of the collection.
+local function attempt(self, fn)
+  local message, frames = failure.catch(self.options.call or xpcall, fn, error_text)
+  if message and frames[1] and not self.outer then failure.keep(self, frames) end
+  return message and message .. trace(frames)
 end
 
 ---Runs `fn`, and reports its error.
 ---@param fn function
 ---@return neap.ConsoleStatus
 function Console:protect(fn)
-  local has_succeeded, message = (self.options.call or xpcall)(fn, error_text)
-  if has_succeeded then return "done" end
-  self:fail(tostring(message))
+  local message = attempt(self, fn)
+  if not message then return "done" end
+  self:fail(message)
   core.memory.collect()
   return "failed"
+end
+
+-- A variable wins over a command with no colon, though Lua's own `next` does not.
+local function bare_command(self, word)
+  local name = BARE_COMMANDS[word] or self.frames and BARE_IN_FRAMES[word] and word
+  local is_variable = name and self.scope:variables()[word] and not rawequal(self.scope:get(word), next)
+  return name and not is_variable and commands.find(self, name) or nil
 end
 
 ---@param text string
@@ -103,8 +129,8 @@ function Console:entry_of(text, first_line)
   local command
   if name then
     command = commands.find(self, name) or false
-  elseif BARE_COMMANDS[word] and not self.scope:variables()[word] then
-    command = commands.find(self, BARE_COMMANDS[word])
+  elseif word then
+    command = bare_command(self, word)
     code = command and ""
   end
   code = code or text
@@ -118,10 +144,10 @@ end
 ---@return neap.ConsoleStatus
 function Console:evaluate(entry, code)
   code = code or source.of(entry.code) or source.likely(entry.code)
-  local chunk_name = "=" .. (self.options.name or "stdin")
-  sources.remember(chunk_name, entry.code, entry.first_line)
-  local chunk, problem = self.scope:compile(code, chunk_name, { first_line = entry.first_line })
+  sources.remember(self.chunk_name, entry.code, entry.first_line)
+  local chunk, problem = self.scope:compile(code, self.chunk_name, { first_line = entry.first_line })
   if not chunk then return self:fail(problem --[[@as string]]) end
+  if not self.outer then failure.release() end
   local frame, command = self.scope.frame, entry.command
   local run = frame and function() return chunk(frame:varargs()) end or chunk
   return self:protect(function()
@@ -133,8 +159,19 @@ end
 ---@param code? string as for `evaluate`
 ---@return neap.ConsoleStatus
 function Console:act(entry, code)
+  local text = entry.prefix .. entry.code
+  if self.options.entered then self.options.entered(text) end
+  listing.remember(self.lines, entry.first_line, text)
+  local status = self:dispatch(entry, code)
+  self.last_command = entry.command or nil
+  return status
+end
+
+---@param entry neap.Entry
+---@param code? string as for `evaluate`
+---@return neap.ConsoleStatus
+function Console:dispatch(entry, code)
   local command, subject = entry.command, entry.subject
-  if self.options.entered then self.options.entered(entry.prefix .. entry.code) end
   if entry.has_code then return self:evaluate(entry, code) end
   if subject or command and command[1] == "help" then
     return self:protect(function() self.print(commands.explain(self, subject or entry.code:match "^%s*(.-)%s*$")) end)
@@ -178,7 +215,8 @@ end
 ---@return neap.ConsoleStatus
 function Console:feed(text)
   text = self:cleaned(text)
-  local status = "done"
+  local status, last = "done", self.last_command
+  if last and last.repeats and not self.pending and not text:find "%S" then text = ":" .. last[1] end
   for part in text:gmatch(text:find "\n" and source.of(text) and ".+" or "[^\n]*") do
     local entry, wants_more = self:gather(self.pending, part, self.lines.count + 1)
     self.lines.count = self.lines.count + lines_in(part)
@@ -249,6 +287,12 @@ function Console:state_of(cell) return (select(3, read_cell(self, self:cleaned(c
 ---@param text string what lies before the cursor
 ---@return string[] choices sorted; each replaces the text from `start` on
 ---@return integer start
-function Console:complete(text) return complete.choices(self.scope, text, (commands.available(self))) end
+---@return boolean? is_argument they are paths or a call's keywords, and not mere names
+function Console:complete(text)
+  local earlier = self.pending and self.pending.code .. "\n" or ""
+  local choices, start, is_argument = complete.choices(self.scope, earlier .. text, (commands.available(self)))
+  if start <= #earlier then return {}, #text + 1 end
+  return choices, start - #earlier, is_argument
+end
 
 return Console

@@ -60,6 +60,21 @@ function Scope:variables()
   return kinds
 end
 
+---Lets a failed frame see this prompt's locals, where it has no variable of the name.
+---@param frame neap.Frame
+function Scope:lend_to(frame)
+  frame.default_globals = self.frame and self.frame.environment or self.environment
+  local is_outermost = frame:has(KEEP) and frame.places[KEEP].func == frame.info.func
+  for name, cell in pairs(self.cells) do
+    local place = frame.places[name]
+    if not place and rawget(frame:globals(), name) == nil then
+      frame.places[name] = { kind = "upvalue", func = cell, index = 1 }
+    elseif place and not place.func and is_outermost and rawequal(place.value, cell()) then
+      place.func, place.index = cell, 1 -- an outermost local of the entry or the script, which lives on here
+    end
+  end
+end
+
 -- Adds a call after each outermost `local`, on the same line, so that a later error or Ctrl-C does not lose it.
 local function keeping_locals(code, declarations)
   local parts, done = {}, 0

@@ -1,6 +1,8 @@
 -- A console on the terminal: it reads the lines, prints what comes of them, and lets Ctrl-C stop an entry.
 local complete = require "neap.repl.complete"
 local Console = require "neap.repl.console"
+local debugger = require "neap.repl.debugger"
+local failure = require "neap.repl.failure"
 local terminal = require "neap.terminal"
 
 -- Shared by all prompts, so that `stdin:12` in an error or the memory report means one line.
@@ -10,6 +12,7 @@ local lines = { count = 0 }
 ---@field name string
 ---@field console neap.Console
 ---@field has_failed? boolean
+---@field has_hinted? boolean at :debug
 local Session = {}
 Session.__index = Session
 
@@ -29,20 +32,35 @@ function Session.new(name, frames)
     failure = function(text)
       self.has_failed = true
       io.stdout:flush()
-      io.stderr:write(text:find "^[^\n]*interrupted" and terminal.is_interactive() and "\n" or "", text, "\n")
+      io.stderr:write(text, "\n")
+      self:hint()
     end,
     call = function(fn, handler)
       Session.skips_breakpoints = false
-      return terminal.call(true, fn, handler)
+      local has_succeeded, message, was_pressed = terminal.call(true, fn, handler)
+      if was_pressed and terminal.is_interactive() then
+        io.stdout:flush()
+        io.stderr:write "\n"
+      end
+      return has_succeeded, message
     end,
   }
   return self
 end
 
+---Mentions :debug once, at an error that has more to it than the entry itself.
+function Session:hint()
+  local frames = not self.has_hinted and terminal.is_interactive() and failure.kept_for(self.console)
+  if not frames or #frames == 1 and frames[1].info.source == self.console.chunk_name then return end
+  self.has_hinted = true
+  io.stderr:write "Type :debug to open the failing frame.\n"
+end
+
 ---Reads one line, or what is pasted, and acts on it.
 function Session:step()
   local console = self.console
-  local prompt = (console.pending and (" "):rep(#self.name) .. " %d| " or self.name .. " %d> "):format(lines.count + 1)
+  local name = console.outer and "debug" or self.name
+  local prompt = (console.pending and (" "):rep(#name) .. " %d| " or name .. " %d> "):format(lines.count + 1)
   local text = terminal.read(prompt, function(before_cursor)
     return complete.insertion(before_cursor, width(), console:complete(before_cursor))
   end)
@@ -52,6 +70,9 @@ function Session:step()
     console:cancel()
   elseif console.pending then
     console:flush()
+  elseif console.outer then
+    debugger.close(console)
+    if terminal.is_interactive() then io.stderr:write "\n" end
   else
     console.ending = "end of input"
   end
@@ -59,13 +80,15 @@ end
 
 ---Runs `prepare`, and then entries until a command or the input ends it.
 ---@param prepare? function
----@return "continue"|"finish"|"quit"|"end of input" ending
+---@return neap.Ending
 function Session:run(prepare)
   local console = self.console
+  console.ending = nil
   local has_ended, problem = terminal.call(false, function()
     if prepare then prepare() end
     while not console.ending do self:step() end
   end, tostring)
+  failure.release()
   io.stdout:flush()
   if not has_ended then error(problem, 0) end
   if console.ending == "end of input" and terminal.is_interactive() then io.stderr:write "\n" end

@@ -1,4 +1,5 @@
 #include "binding/autograd/closures.h"
+#include "binding/failures.h"
 
 #include <stdlib.h>
 
@@ -91,8 +92,7 @@ static int invoke(lua_State *L) {
     lua_pushboolean(L, call->flags[i]);
     lua_rawseti(L, -2, i + 1);
   }
-  lua_call(L, 3, 1);
-  return 1;
+  return neap_pcall_noted(L, 3, 1) == LUA_OK ? 1 : lua_error(L);
 }
 
 static int call_closure(neap_closure *closure, const neap_closure_call *call) {

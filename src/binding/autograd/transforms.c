@@ -6,12 +6,13 @@
 #include "autograd/callbacks.h"
 #include "autograd/forward.h"
 #include "binding/arguments.h"
+#include "binding/failures.h"
 #include "core/batch.h"
 #include "gate/call.h"
 
 // Calls the function at an index with the values above it, and leaves its results there, or an error.
 static int call_at(lua_State *L, int function) {
-  return lua_pcall(L, lua_gettop(L) - function, LUA_MULTRET, 0);
+  return neap_pcall_noted(L, lua_gettop(L) - function, LUA_MULTRET);
 }
 
 static int finish(lua_State *L, int status, int function) {

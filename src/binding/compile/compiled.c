@@ -7,6 +7,7 @@
 #include "binding/compile/compiled.h"
 #include "binding/compile/draft.h"
 #include "binding/compile/thrift.h"
+#include "binding/failures.h"
 #include "binding/modes.h"
 
 enum { MAX_REPLAYS = 8 };
@@ -418,7 +419,7 @@ static int live(lua_State *L) {
   call->is_paused = true, context->launching = NEAP_AT_ONCE;
   lua_pushvalue(L, 2);
   lua_insert(L, 1);
-  int status = lua_pcall(L, 1, 0, 0);
+  int status = neap_pcall_noted(L, 1, 0);
   call->is_paused = false;
   if (call->is_queued) context->launching = NEAP_DEFERS;
   if (call->is_queued && status != LUA_OK) neap_queue_spoil(queue, false, NULL);

@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "autograd/forward.h"
+#include "binding/failures.h"
 #include "binding/handle.h"
 #include "binding/memory/cycles.h"
 #include "core/profile.h"
@@ -60,6 +61,7 @@ static bool collect(neap_state *state, bool is_full) {
   double start = neap_wall_seconds();
   bool was_collecting = context->collecting;
   context->collecting = true;
+  neap_drop_pending_failure(state);
   neap_span span;
   neap_collector_span_open(context, &span);
   if (!is_full && !neap_protected(state, release_canary, collector)) neap_clear_error(context);

@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "binding/failures.h"
 #include "binding/handle.h"
 #include "binding/memory/collector.h"
 #include "binding/memory/observers.h"
@@ -285,6 +286,11 @@ void neap_pacer_restart(neap_state *state) {
   }
 }
 
+static void make_room(neap_context *context) {
+  neap_drop_failures(neap_state_of(context));
+  neap_collect_everything(context);
+}
+
 static int collect_always(lua_State *L) {
   neap_upvalue_state(L)->pacer->collects_always = lua_toboolean(L, 1);
   return 0;
@@ -292,6 +298,6 @@ static int collect_always(lua_State *L) {
 
 void neap_open_pacer(lua_State *L, neap_state *state) {
   state->pacer = neap_new_record(L, sizeof *state->pacer, NULL);
-  state->context.collector = (neap_collector){before_allocation, neap_collect_everything, before_plan};
+  state->context.collector = (neap_collector){before_allocation, make_room, before_plan};
   neap_add_functions(L, state, NEAP_INTERNAL_TABLE, NULL, NEAP_FUNCTIONS({"collect_always", collect_always}));
 }

@@ -46,8 +46,8 @@ describe(":debug", function()
       "local net = nn.Tanh() net:register_forward_hook(fail) net(x)",
       "neap.func.vmap(neap.func.grad(fail))(x)", "neap.func.jvp(fail, { x }, { x })", "neap.compile(fail)(x)",
       "coroutine.wrap(function() coroutine.wrap(fail)() end)()", "assert(coroutine.resume(coroutine.create(fail)))",
-      "for _ in neap.data.DataLoader(setmetatable({ size = function() return 2 end, get = fail }, {})) do end",
-      "for _ in neap.data.DataLoader(neap.data.IterableDataset(fail)) do end",
+      "for _ in neap.data.DataLoader(setmetatable({ size = function() return 2 end, get = fail }, {})):iter() do end",
+      "for _ in neap.data.DataLoader(neap.data.IterableDataset(fail)):iter() do end",
     } do
       assert.matches("stdin:2: no", enter(code))
       assert.are.equal("42", enter(":debug", "inner"), code)

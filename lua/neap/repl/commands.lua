@@ -81,13 +81,15 @@ table.move(debugger.COMMANDS, 1, #debugger.COMMANDS, #LIST + 1, LIST)
 LIST[#LIST + 1] = { "quit", "leave neap", run = function(console) console.ending = "quit" end,
   applies = function(console) return console.options.can_quit and not console.outer end }
 
+local function applies(command, console) return not command.applies or command.applies(console) end
+
 ---@param console neap.Console
 ---@return table<string, neap.Command> by_name
 ---@return neap.Command[] in_order
 function commands.available(console)
   local by_name, in_order = {}, {}
   for _, command in ipairs(LIST) do
-    if not command.applies or command.applies(console) then
+    if applies(command, console) then
       by_name[command[1]], in_order[#in_order + 1] = command, command
     end
   end
@@ -98,8 +100,11 @@ end
 ---@param name string or its start
 ---@return neap.Command?
 function commands.find(console, name)
-  for _, command in ipairs(select(2, commands.available(console))) do
-    if command[1]:sub(1, #name) == name then return command end
+  -- In a frame, `:s` is a step.
+  for _, list in ipairs { console.frames and debugger.COMMANDS or {}, LIST } do
+    for _, command in ipairs(list) do
+      if applies(command, console) and command[1]:sub(1, #name) == name then return command end
+    end
   end
 end
 

@@ -2,6 +2,7 @@
 local private = ...
 local arguments = require "neap.arguments"
 local core = require "neap.core"
+local rich = require "neap.rich"
 
 local BAR_WIDTH = 24
 local REDRAW_SECONDS = 0.1
@@ -15,6 +16,7 @@ local LOG_SECONDS = 10 -- between lines where stderr is a file or a pipe
 ---@field started number
 ---@field next_draw number
 ---@field on_terminal boolean
+---@field front_end? function draws it instead
 ---@field drawn? integer `done` when it was last shown
 local Progress = {}
 Progress.__index = Progress
@@ -31,7 +33,8 @@ local function plain(text)
 end
 
 ---@param now number
-function Progress:draw(now)
+---@param is_over? boolean
+function Progress:draw(now, is_over)
   local share, elapsed = self.total > 0 and self.done / self.total or 1, now - self.started
   local parts = { self.label and plain(self.label) }
   parts[#parts + 1] = ("%3d%%"):format(math.floor(100 * share))
@@ -45,10 +48,14 @@ function Progress:draw(now)
   end
   parts[#parts + 1] = self.note and plain(self.note) or nil
   local line = table.concat(parts, " ")
-  -- Wrapping is off while the line is written, or a narrow window would scroll at each redraw.
-  io.stderr:write(self.on_terminal and "\r\27[K\27[?7l" .. line .. "\27[?7h" or line .. "\n")
+  if self.front_end then
+    self.front_end(self, line, share, is_over or false)
+  else
+    -- Wrapping is off while the line is written, or a narrow window would scroll at each redraw.
+    io.stderr:write(self.on_terminal and "\r\27[K\27[?7l" .. line .. "\27[?7h" or line .. "\n")
+  end
   self.drawn = self.done
-  self.next_draw = now + (self.on_terminal and REDRAW_SECONDS or LOG_SECONDS)
+  self.next_draw = now + ((self.on_terminal or self.front_end) and REDRAW_SECONDS or LOG_SECONDS)
 end
 
 ---Runs however the loop ends: at its last pass, by `break`, or by an error.
@@ -56,8 +63,8 @@ function Progress:__close()
   if self.on_terminal then
     self:draw(core.clock())
     io.stderr:write "\n"
-  elseif self.drawn and self.drawn ~= self.done then
-    self:draw(core.clock())
+  elseif self.front_end or self.drawn and self.drawn ~= self.done then
+    self:draw(core.clock(), true)
   end
 end
 
@@ -86,9 +93,10 @@ return function(...)
   local is_silent = rank ~= nil and rank > 0
   local on_terminal = not is_silent and os.getenv "TERM" ~= "dumb"
     and (core.internal.is_terminal "stderr" or rank == 0 and private.dist.launcher_has_terminal())
+  local front_end = not is_silent and rich.draw_bar or nil
   local bar = setmetatable({
     label = given.label, total = given.total, done = 0, started = now, on_terminal = on_terminal,
-    next_draw = is_silent and math.huge or on_terminal and now or now + LOG_SECONDS,
+    front_end = front_end, next_draw = is_silent and math.huge or (on_terminal or front_end) and now or now + LOG_SECONDS,
   }, Progress)
   return advance, bar, 0, bar
 end

@@ -12,6 +12,10 @@ local MAX_OFFERS, MAX_BYTES = 64, 64 << 20
 local offers = {}
 local held_bytes, is_heard = 0, false
 
+---A front end that can redraw in place sets this, and then shows the progress bars.
+---@type fun(bar: neap.Progress, line: string, share: number, is_over: boolean)?
+rich.draw_bar = nil
+
 ---Forgets every offer.
 function rich.clear() offers, held_bytes = {}, 0 end
 

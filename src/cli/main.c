@@ -8,6 +8,7 @@
 #include <string.h>
 
 #include "console.h"
+#include "jupyter/jupyter.h"
 #include "memory_report.h"
 #include "neap/neap.h"
 #include "profile.h"
@@ -22,6 +23,8 @@ static const char usage[] =
     "  -                     run the script on standard input\n"
     "  --memory-report FILE  write a page about the run's memory to FILE, as HTML\n"
     "  --profile[=FILE]      print time by op and by line, and write a Chrome trace\n"
+    "  --install-kernel      register this command as the Jupyter kernel neap\n"
+    "  --kernel FILE         serve as that kernel, where a connection file says\n"
     "  -v, --version         print the version, and the backends that were built\n"
     "  -h, --help            print this text\n";
 
@@ -33,7 +36,7 @@ typedef struct command {
   int count;
   char **words;
   int script; // the script's place among the words, or `count`
-  const char *report_path, *trace_path;
+  const char *report_path, *trace_path, *connection_path;
   bool asks_for_prompt, has_prompt;
 } command;
 
@@ -43,6 +46,24 @@ static const char *script_path(const command *line) {
 
 static bool is_report_option(const char *word) { return strcmp(word, "--memory-report") == 0; }
 static bool takes_value(const char *word) { return strcmp(word, "-e") == 0 || is_report_option(word); }
+
+static bool is_kernel_option(const char *word) {
+  return strcmp(word, "--kernel") == 0 || strcmp(word, "--install-kernel") == 0;
+}
+
+// As read_options. Front ends add words of their own after the file.
+static int read_kernel_option(command *line, int place) {
+  bool installs = strcmp(line->words[place], "--install-kernel") == 0;
+  if (place > 1 || installs != (line->count == 2)) {
+    fprintf(stderr, "neap: %s takes %s, and no other option\n%s", line->words[place],
+            installs ? "no value" : "a connection file", usage);
+    return EXIT_USAGE;
+  }
+  if (installs) return !neap_install_kernel();
+  line->connection_path = line->words[place + 1];
+  line->count = line->script = 1;
+  return -1;
+}
 
 // Returns an exit status if there is nothing more to do, and otherwise -1.
 static int read_options(command *line) {
@@ -56,6 +77,7 @@ static int read_options(command *line) {
     }
     if (strcmp(option, "-v") == 0 || strcmp(option, "--version") == 0) return !neap_print_version();
     if (strcmp(option, "-h") == 0 || strcmp(option, "--help") == 0) return fputs(usage, stdout) < 0;
+    if (is_kernel_option(option)) return read_kernel_option(line, place);
     if (strcmp(option, "-i") == 0) {
       line->asks_for_prompt = true;
       continue;
@@ -168,7 +190,7 @@ static int run(lua_State *L) {
   luaL_openlibs(L);
   neap_preload(L);
   watch_for_habits(L);
-  neap_offer_console(L, line->asks_for_prompt);
+  neap_offer_console(L, line->asks_for_prompt || line->connection_path);
   lua_pushboolean(L, true);
   lua_setfield(L, LUA_REGISTRYINDEX, NEAP_WATCH_KEY);
   lua_newtable(L);
@@ -179,8 +201,8 @@ static int run(lua_State *L) {
   lua_setglobal(L, "arg");
   // Young collections free most tensors, in microseconds, however large the script's own data.
   lua_gc(L, LUA_GCGEN, 0, 0);
-  if (line->has_prompt) {
-    lua_pushboolean(L, run_prompt(L, line));
+  if (line->connection_path || line->has_prompt) {
+    lua_pushboolean(L, line->has_prompt ? run_prompt(L, line) : neap_run_kernel(L, line->connection_path));
     return 1;
   }
   const char *title = script_path(line) ? script_path(line) : "(command line)";

@@ -12,7 +12,7 @@ local Session = require "neap.repl.session"
 local show = require "neap.repl.show"
 local terminal = require "neap.terminal"
 
-local BAR_SECONDS = 0.1
+local BAR_SECONDS = 0.09 -- just under the time between a bar's own draws
 local MAX_QUOTED_BYTES, MAX_INSPECTED_BYTES = 200, 2000
 local RED, PLAIN = "\27[31m", "\27[0m"
 local ENTITIES = { ["&"] = "&amp;", ["<"] = "&lt;", [">"] = "&gt;" }
@@ -109,7 +109,7 @@ local function draw_bar(bar, line, share, is_over)
     transient = { display_id = row.id } }
   if is_over and row == rows[1] then
     end_rows()
-  elseif neap.clock() >= row.next_draw or not is_over and bar.done > 0 then
+  elseif neap.clock() >= row.next_draw then
     send_row(row)
   end
 end
@@ -137,9 +137,10 @@ end
 ---@return string?
 local function code_at(line)
   local cell, number = line:match "^%s*a?t? ?cell (%d+):(%d+)"
-  local left = tonumber(number)
-  for code in (cell and history[tonumber(cell)] or ""):gmatch "[^\n]*" do
-    left = left and left - 1
+  if not cell then return nil end
+  local left = number + 0
+  for code in (history[cell + 0] or ""):gmatch "[^\n]*" do
+    left = left - 1
     if left == 0 then return #code <= MAX_QUOTED_BYTES and code:match "%S.*%S" or nil end
   end
 end

@@ -168,6 +168,8 @@ class Serving(unittest.TestCase):
             io.stderr:write "c\n"; warn "@on"; warn "d"; io.write "\xE2\x82" """)
         self.assertEqual(written(outputs), "a\0" + "\ufffd" * 4 + "é\n" + "\ufffd" * 2)
         self.assertEqual(written(outputs, "stderr"), "b\nc\nLua warning: d\n")
+        self.assertEqual(written(self.kernel.run("io.stdout:setvbuf 'full'; io.write 'e';")[1]), "e")
+        self.kernel.run("io.stdout:setvbuf 'no'")
         self.assertEqual(self.kernel.run(r"error('\xFF', 0)")[0]["status"], "error")
 
     def test_batches_output_and_loses_none(self):

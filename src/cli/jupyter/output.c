@@ -107,20 +107,23 @@ double tend_streams(bool has_bytes, int descriptors[STREAMS]) {
   return batch_due - time;
 }
 
-void direct_output(const message *request, bool is_silent) {
+void flush_streams(void) {
+  // A script may have asked for buffers. Not under the lock, without which a full pipe is never read.
+  fflush(stdout);
+  fflush(stderr);
   pthread_mutex_lock(&lock);
   drain_all(true);
+  pthread_mutex_unlock(&lock);
+}
+
+void direct_output(const message *request, bool is_silent) {
+  flush_streams();
+  pthread_mutex_lock(&lock);
   is_muted = is_silent;
   if (request && !is_silent) {
     json_decref(parent);
     parent = json_deep_copy(request->header);
   }
-  pthread_mutex_unlock(&lock);
-}
-
-void flush_streams(void) {
-  pthread_mutex_lock(&lock);
-  drain_all(true);
   pthread_mutex_unlock(&lock);
 }
 

@@ -60,7 +60,8 @@ static json_t *to_json(lua_State *L, int depth) {
   }
   json_t *object = json_object();
   for (lua_pushnil(L); lua_next(L, -2); lua_pop(L, 1))
-    if (lua_type(L, -2) == LUA_TSTRING) json_object_set_new(object, lua_tostring(L, -2), to_json(L, depth + 1));
+    if (lua_type(L, -2) == LUA_TSTRING)
+      json_object_set_new(object, lua_tostring(L, -2), to_json(L, depth + 1));
   return object;
 }
 
@@ -93,10 +94,14 @@ static int unique(lua_State *L) {
 }
 
 void open_cells(lua_State *L) {
-  static const luaL_Reg natives[] = {
-      {"publish", publish_table}, {"ask", ask_for_line}, {"base64", base64}, {"unique", unique}, {NULL, NULL}};
+  static const luaL_Reg natives[] = {{"publish", publish_table},
+                                     {"ask", ask_for_line},
+                                     {"base64", base64},
+                                     {"unique", unique},
+                                     {NULL, NULL}};
   // Named as the library's files are, so that traces leave it out and interrupts let it finish.
-  if (luaL_loadbufferx(L, neap_kernel_files->text, neap_kernel_files->length, "=[neap] cells.lua", "t") != LUA_OK)
+  if (luaL_loadbufferx(L, neap_kernel_files->text, neap_kernel_files->length, "=[neap] cells.lua", "t") !=
+      LUA_OK)
     lua_error(L);
   luaL_newlib(L, natives);
   lua_call(L, 1, 1);
@@ -115,10 +120,10 @@ json_t *ask_cells(lua_State *L, const char *function, const json_t *content) {
   lua_pushvalue(L, -2);
   lua_pushlightuserdata(L, (void *)function);
   lua_pushlightuserdata(L, (void *)content);
-  json_t *reply =
-      lua_pcall(L, 3, 1, 0) == LUA_OK
-          ? to_json(L, 0)
-          : failure_content(lua_type(L, -1) == LUA_TSTRING ? lua_tostring(L, -1) : "an error without a message");
+  json_t *reply = lua_pcall(L, 3, 1, 0) == LUA_OK
+                      ? to_json(L, 0)
+                      : failure_content(lua_type(L, -1) == LUA_TSTRING ? lua_tostring(L, -1)
+                                                                       : "an error without a message");
   lua_pop(L, 1);
   return reply;
 }

@@ -38,9 +38,9 @@ static int ask(const char *prompt) {
   flush_streams();
   for (bool is_asked = false; !is_cell_interrupted() && !is_kernel_ending();) {
     // The front end's socket may still be connecting.
-    is_asked = is_asked ||
-               send_answer(connection.input, input.request, "input_request",
-                           json_pack("{so sb}", "prompt", valid_text(prompt, strlen(prompt)), "password", false));
+    is_asked = is_asked || send_answer(connection.input, input.request, "input_request",
+                                       json_pack("{so sb}", "prompt", valid_text(prompt, strlen(prompt)),
+                                                 "password", false));
     if (!await_message(connection.input, WAIT_MILLISECONDS)) {
       if (errno == EINTR) break;
       continue;

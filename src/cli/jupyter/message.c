@@ -55,7 +55,8 @@ static bool is_first_use(const void *key) {
 // Returns its key among the accepted.
 static const void *sign(const part parts[PARTS], char digits[SIGNATURE_DIGITS + 1]) {
   crypto_auth_hmacsha256_state state = connection.keyed;
-  for (int i = 0; i < PARTS; i++) loaded.crypto_auth_hmacsha256_update(&state, parts[i].bytes, parts[i].length);
+  for (int i = 0; i < PARTS; i++)
+    loaded.crypto_auth_hmacsha256_update(&state, parts[i].bytes, parts[i].length);
   unsigned char signature[crypto_auth_hmacsha256_BYTES];
   loaded.crypto_auth_hmacsha256_final(&state, signature);
   loaded.sodium_bin2hex(digits, SIGNATURE_DIGITS + 1, signature, sizeof signature);
@@ -132,8 +133,8 @@ static json_t *new_header(const char *type) {
   clock_gettime(CLOCK_REALTIME, &now);
   strftime(date, sizeof date, "%Y-%m-%dT%H:%M:%S", gmtime_r(&now.tv_sec, &calendar));
   return json_pack("{so so ss ss ss ss}", "msg_id", json_sprintf("%s_%llu", session, sent_count++), "date",
-                   json_sprintf("%s.%06ldZ", date, now.tv_nsec / 1000), "session", session, "username", "neap",
-                   "msg_type", type, "version", PROTOCOL_VERSION);
+                   json_sprintf("%s.%06ldZ", date, now.tv_nsec / 1000), "session", session, "username",
+                   "neap", "msg_type", type, "version", PROTOCOL_VERSION);
 }
 
 static bool send_frame(void *socket, part frame, bool has_more) {

@@ -13,7 +13,8 @@
 #include "text.h"
 
 // Jupyter's server drops output past 1,000 messages or 1 MB a second, taken over three seconds.
-static const double BATCH_SECONDS = 0.05, MESSAGE_SECONDS = 0.002, BYTES_PER_SECOND = 512e3, BURST_SECONDS = 1;
+static const double BATCH_SECONDS = 0.05, MESSAGE_SECONDS = 0.002, BYTES_PER_SECOND = 512e3,
+                    BURST_SECONDS = 1;
 enum { BATCH_BYTES = 1 << 16, MAX_OPEN_REQUESTS = 2 };
 
 static struct stream {
@@ -80,13 +81,15 @@ static void drain(struct stream *stream, bool is_last) {
     size_t length = stream->unfinished_length;
     memcpy(bytes, stream->unfinished, length);
     ssize_t count =
-        waiting ? read(stream->pipe, bytes + length, waiting < BATCH_BYTES ? (size_t)waiting : BATCH_BYTES) : 0;
+        waiting ? read(stream->pipe, bytes + length, waiting < BATCH_BYTES ? (size_t)waiting : BATCH_BYTES)
+                : 0;
     length += count > 0 ? (size_t)count : 0;
     waiting = count > 0 ? waiting - (int)count : 0;
     size_t whole = is_last && !waiting ? length : length_of_whole_characters(bytes, length);
     stream->unfinished_length = length - whole;
     memcpy(stream->unfinished, bytes + whole, length - whole);
-    if (whole) send_output("stream", json_pack("{ss so}", "name", stream->name, "text", valid_text(bytes, whole)));
+    if (whole)
+      send_output("stream", json_pack("{ss so}", "name", stream->name, "text", valid_text(bytes, whole)));
   } while (waiting);
 }
 

@@ -27,7 +27,8 @@ static struct {
 } service;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
-// The signal cuts a read short. Where Jupyter gave the kernel a session of its own, it stops subprocesses too.
+// The signal cuts a read short. Where Jupyter gave the kernel a session of its own, it stops subprocesses
+// too.
 static void interrupt_cell(void) {
   pthread_mutex_lock(&lock);
   if (service.is_cell_running) {
@@ -67,11 +68,11 @@ bool await_message(void *socket, long milliseconds) {
 
 static json_t *kernel_info(void) {
   return json_pack("{ss ss ss ss ss s[] sb s{ss ss ss ss ss ss}}", "status", "ok", "protocol_version",
-                   PROTOCOL_VERSION, "implementation", "neap", "implementation_version", NEAP_VERSION, "banner",
-                   "neap " NEAP_VERSION ". Type ?NAME for help, and :help for commands.", "help_links",
-                   "debugger", false, "language_info", "name", "lua", "version",
-                   LUA_VERSION_MAJOR "." LUA_VERSION_MINOR, "mimetype", "text/x-lua", "file_extension", ".lua",
-                   "pygments_lexer", "lua", "codemirror_mode", "lua");
+                   PROTOCOL_VERSION, "implementation", "neap", "implementation_version", NEAP_VERSION,
+                   "banner", "neap " NEAP_VERSION ". Type ?NAME for help, and :help for commands.",
+                   "help_links", "debugger", false, "language_info", "name", "lua", "version",
+                   LUA_VERSION_MAJOR "." LUA_VERSION_MINOR, "mimetype", "text/x-lua", "file_extension",
+                   ".lua", "pygments_lexer", "lua", "codemirror_mode", "lua");
 }
 
 void answer_plainly(void *socket, const message *request) {

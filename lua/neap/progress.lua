@@ -96,7 +96,8 @@ return function(...)
   local front_end = not is_silent and rich.draw_bar or nil
   local bar = setmetatable({
     label = given.label, total = given.total, done = 0, started = now, on_terminal = on_terminal,
-    front_end = front_end, next_draw = is_silent and math.huge or (on_terminal or front_end) and now or now + LOG_SECONDS,
+    front_end = front_end,
+    next_draw = is_silent and math.huge or (on_terminal or front_end) and now or now + LOG_SECONDS,
   }, Progress)
   return advance, bar, 0, bar
 end

@@ -222,7 +222,8 @@ class Serving(unittest.TestCase):
         self.assertEqual(self.answered(code, ":quit")[0]["status"], "error")
         self.assertEqual(written(self.kernel.run(code, allow_stdin=False)[1]), "1\n")
 
-    def test_outlives_os_exit(self):
+    def test_outlives_os_exit_and_a_slip(self):
+        self.assertEqual(self.kernel.value("local old = table; table = nil; print(1); table = old; return 2"), "2")
         self.assertIn("ends only the cell", self.kernel.run("os.exit(3)")[0]["evalue"])
 
     def test_shows_drawings(self):
@@ -283,7 +284,8 @@ class Serving(unittest.TestCase):
 
     def test_listens_only_where_it_is_told(self):
         own = {os.readlink(path) for path in pathlib.Path(f"/proc/{self.kernel.process.pid}/fd").iterdir()}
-        rows = [line.split() for table in pathlib.Path("/proc/net").glob("tcp*") for line in table.read_text().splitlines()]
+        tables = "".join(table.read_text() for table in pathlib.Path("/proc/net").glob("tcp*"))
+        rows = [line.split() for line in tables.splitlines()]
         listening = {row[1] for row in rows if row[3] == "0A" and f"socket:[{row[9]}]" in own}
         self.assertEqual(listening, {f"0100007F:{port:04X}" for port in self.kernel.manager.ports})
 
@@ -310,7 +312,7 @@ class Ending(unittest.TestCase):
         self.assertEqual(kernel.close(), 0)
 
     def test_ends_with_its_parent(self):
-        path, settings = write_connection_file(folder + "/orphan.json", ip=folder + "/orphan", transport="ipc", key=b"k")
+        path, settings = write_connection_file(folder + "/lone.json", ip=folder + "/lone", transport="ipc", key=b"k")
         parent = subprocess.Popen(["sh", "-c", '"$0" --kernel "$1" & read -r _', NEAP, path],
                                   stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
         with zmq.Context.instance().socket(zmq.REQ) as heartbeat:

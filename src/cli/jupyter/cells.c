@@ -93,6 +93,17 @@ static int unique(lua_State *L) {
   return 1;
 }
 
+// So that a slip in a cell, such as `table = {}`, does not end the session.
+static void push_copy_of_globals(lua_State *L) {
+  lua_newtable(L);
+  lua_pushglobaltable(L);
+  for (lua_pushnil(L); lua_next(L, -2); lua_rawset(L, -5)) {
+    lua_pushvalue(L, -2);
+    lua_insert(L, -2);
+  }
+  lua_pop(L, 1);
+}
+
 void open_cells(lua_State *L) {
   static const luaL_Reg natives[] = {{"publish", publish_table},
                                      {"ask", ask_for_line},
@@ -103,6 +114,8 @@ void open_cells(lua_State *L) {
   if (luaL_loadbufferx(L, neap_kernel_files->text, neap_kernel_files->length, "=[neap] cells.lua", "t") !=
       LUA_OK)
     lua_error(L);
+  push_copy_of_globals(L);
+  lua_setupvalue(L, -2, 1);
   luaL_newlib(L, natives);
   lua_call(L, 1, 1);
 }

@@ -1,7 +1,6 @@
 -- A notebook's cells, on the prompt's console. Each function of the result takes a request's content, and returns its
 -- reply's.
 local kernel = ...
-local _ENV = require "neap.repl.standard"
 local commands = require "neap.repl.commands"
 local complete = require "neap.repl.complete"
 local Console = require "neap.repl.console"

@@ -11,4 +11,4 @@ target_sources(neap PRIVATE ${kernel_sources})
 neap_embed(neap neap_kernel_files "${CMAKE_CURRENT_LIST_DIR}" "${CMAKE_CURRENT_LIST_DIR}/cells.lua")
 set_property(SOURCE ${kernel_sources} "${CMAKE_CURRENT_BINARY_DIR}/neap_kernel_files.c" APPEND
   PROPERTY INCLUDE_DIRECTORIES "${PROJECT_SOURCE_DIR}/src" ${ZMQ_INCLUDE_DIRS} ${SODIUM_INCLUDE_DIRS})
-target_link_libraries(neap PRIVATE PkgConfig::JANSSON Threads::Threads)
+target_link_libraries(neap PRIVATE PkgConfig::NEAP_JANSSON Threads::Threads)

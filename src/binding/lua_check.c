@@ -7,23 +7,20 @@
 
 // What Lua 5.4.0 has and another version lacks. src/package/libraries.cmake makes the library's references to
 // these weak, so that it loads far enough to refuse.
-#define NEWER_FUNCTIONS(WEAK)                                                                                \
-  WEAK(luaL_addgsub)                                                                                         \
-  WEAK(luaL_buffinitsize)                                                                                    \
-  WEAK(luaL_checkversion_)                                                                                   \
-  WEAK(luaL_execresult)                                                                                      \
-  WEAK(luaL_fileresult)                                                                                      \
-  WEAK(luaL_getsubtable) WEAK(luaL_len) WEAK(luaL_loadbufferx) WEAK(luaL_loadfilex) WEAK(luaL_openlibs)      \
-      WEAK(luaL_prepbuffsize) WEAK(luaL_pushresultsize) WEAK(luaL_requiref) WEAK(luaL_setfuncs)              \
-          WEAK(luaL_setmetatable) WEAK(luaL_testudata) WEAK(luaL_tolstring) WEAK(luaL_traceback)             \
-              WEAK(luaL_typeerror) WEAK(lua_absindex) WEAK(lua_arith) WEAK(lua_callk) WEAK(lua_compare)      \
-                  WEAK(lua_copy) WEAK(lua_getglobal) WEAK(lua_geti) WEAK(lua_getiuservalue)                  \
-                      WEAK(lua_isinteger) WEAK(lua_isyieldable) WEAK(lua_len) WEAK(lua_newuserdatauv)        \
-                          WEAK(lua_pcallk) WEAK(lua_rawgetp) WEAK(lua_rawlen) WEAK(lua_rawsetp)              \
-                              WEAK(lua_rotate) WEAK(lua_setglobal) WEAK(lua_seti) WEAK(lua_setiuservalue)    \
-                                  WEAK(lua_setwarnf) WEAK(lua_stringtonumber) WEAK(lua_toclose)              \
-                                      WEAK(lua_tointegerx) WEAK(lua_tonumberx) WEAK(lua_upvalueid)           \
-                                          WEAK(lua_upvaluejoin) WEAK(lua_warning) WEAK(lua_yieldk)
+// clang-format off
+#define NEWER_FUNCTIONS(WEAK) \
+  WEAK(luaL_addgsub) WEAK(luaL_buffinitsize) WEAK(luaL_checkversion_) WEAK(luaL_execresult) \
+  WEAK(luaL_fileresult) WEAK(luaL_getsubtable) WEAK(luaL_len) WEAK(luaL_loadbufferx) WEAK(luaL_loadfilex) \
+  WEAK(luaL_openlibs) WEAK(luaL_prepbuffsize) WEAK(luaL_pushresultsize) WEAK(luaL_requiref) \
+  WEAK(luaL_setfuncs) WEAK(luaL_setmetatable) WEAK(luaL_testudata) WEAK(luaL_tolstring) \
+  WEAK(luaL_traceback) WEAK(luaL_typeerror) WEAK(lua_absindex) WEAK(lua_arith) WEAK(lua_callk) \
+  WEAK(lua_compare) WEAK(lua_copy) WEAK(lua_getglobal) WEAK(lua_geti) WEAK(lua_getiuservalue) \
+  WEAK(lua_isinteger) WEAK(lua_isyieldable) WEAK(lua_len) WEAK(lua_newuserdatauv) WEAK(lua_pcallk) \
+  WEAK(lua_rawgetp) WEAK(lua_rawlen) WEAK(lua_rawsetp) WEAK(lua_rotate) WEAK(lua_setglobal) WEAK(lua_seti) \
+  WEAK(lua_setiuservalue) WEAK(lua_setwarnf) WEAK(lua_stringtonumber) WEAK(lua_toclose) \
+  WEAK(lua_tointegerx) WEAK(lua_tonumberx) WEAK(lua_upvalueid) WEAK(lua_upvaluejoin) WEAK(lua_warning) \
+  WEAK(lua_yieldk) WEAK(luaopen_coroutine) WEAK(luaopen_utf8)
+// clang-format on
 
 #define NEEDS_VERSION "neap needs Lua 5.4, but this is "
 #define NEEDS_NUMBERS                                                                                        \

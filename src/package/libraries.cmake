@@ -4,7 +4,7 @@
 set(lua_check "${PROJECT_SOURCE_DIR}/src/binding/lua_check.c")
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${lua_check}")
 file(READ "${lua_check}" weakenings)
-string(REGEX MATCHALL "WEAK\\(lua[A-Za-z_]+" weakenings "${weakenings}")
+string(REGEX MATCHALL "WEAK\\(lua[A-Za-z0-9_]+" weakenings "${weakenings}")
 list(TRANSFORM weakenings REPLACE "WEAK\\(" "--weaken-symbol=")
 
 # An archive cannot hide a name that its members share, so they are first joined into one object.
@@ -33,7 +33,7 @@ foreach(library neap_shared neap_static)
   set_target_properties(${library} PROPERTIES OUTPUT_NAME neap LINKER_LANGUAGE C)
   target_include_directories(${library} INTERFACE "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/src/include>")
   target_link_libraries(${library} INTERFACE $<BUILD_INTERFACE:neap::lua>)
-  # A weak reference takes nothing from a static Lua, in which this function has a file to itself.
+  # A weak reference takes nothing from a static Lua. This function brings the files that nothing else would.
   target_link_options(${library} INTERFACE LINKER:-u,luaL_openlibs)
 endforeach()
 target_link_libraries(neap_static INTERFACE "$<BUILD_INTERFACE:${neap_needs}>")

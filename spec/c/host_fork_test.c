@@ -144,7 +144,11 @@ static void test_gpu(void) {
 
 int main(void) {
   test_threads();
+#ifdef __SANITIZE_ADDRESS__
+  (void)test_workers; // a worker could hold one of the sanitizer's own locks, which forks do not wait for
+#else
   test_workers();
+#endif
   if (use_simulator()) test_gpu();
   return check_summary();
 }

@@ -25,7 +25,8 @@ describe("a host", function()
     ["liblua5.4.so.0"] = "accepted",
   } do
     it(("of %s hears the same from require, both loaders and a call"):format(library), function()
-      local output, status = shell(("LUA_CPATH=%s/lua/5.4/?.so %s %s %s/libneap.so"):format(build, host, library, build))
+      local line = ("LUA_CPATH=%s/lua/5.4/?.so %s %s %s/libneap.so"):format(build, host, library, build)
+      local output, status = shell(line)
       if status == 77 then return pending(library .. " is not installed") end
       assert.same({ (answer .. "\n"):rep(4), 0 }, { output, status })
     end)

@@ -56,6 +56,12 @@ static int source_of(lua_State *L) {
   return 1;
 }
 
+// call_without_yields(fn, ...) returns the first result.
+static int call_without_yields(lua_State *L) {
+  lua_call(L, lua_gettop(L) - 1, 1);
+  return 1;
+}
+
 // Lua finalizes this after every handle that it finalizes at all; those made while it closes are left to us.
 static int close_state(lua_State *L) {
   neap_state *state = lua_touserdata(L, 1);
@@ -86,6 +92,8 @@ static int open_core(lua_State *L) {
   for (size_t i = 0; i < sizeof openers / sizeof *openers; i++) openers[i](L, state);
   lua_pushcfunction(L, source_of);
   lua_setfield(L, NEAP_PRIVATE_TABLE, "source_of");
+  lua_pushcfunction(L, call_without_yields);
+  lua_setfield(L, NEAP_PRIVATE_TABLE, "call_without_yields");
   luaL_getsubtable(L, LUA_REGISTRYINDEX, modules_key);
   lua_setfield(L, NEAP_PRIVATE_TABLE, "modules");
   lua_rawsetp(L, LUA_REGISTRYINDEX, &private_table_key);
@@ -149,28 +157,34 @@ static void run_module(lua_State *L, const char *name) {
   lua_call(L, 1, 1);
 }
 
-// The library's own `require`. Its list of modules is its own too, since a host may empty package.loaded.
+// The library's own `require`. Its list of modules is its own too, which scripts can neither read nor empty.
 static int require_module(lua_State *L) {
-  enum { NAME = 1, MODULES, MODULE, LOADED };
-  const char *name = luaL_checkstring(L, NAME);
-  lua_settop(L, NAME);
+  const char *name = luaL_checkstring(L, 1);
   luaL_getsubtable(L, LUA_REGISTRYINDEX, modules_key);
-  if (lua_getfield(L, MODULES, name) != LUA_TNIL) return 1;
+  if (lua_getfield(L, -1, name) != LUA_TNIL) return 1;
   lua_pop(L, 1);
   run_module(L, name);
-  if (lua_isnil(L, MODULE)) lua_pop(L, 1), lua_pushboolean(L, true);
-  luaL_getsubtable(L, LUA_REGISTRYINDEX, LUA_LOADED_TABLE);
-  for (int list = MODULES; list <= LOADED; list += LOADED - MODULES) {
-    lua_pushvalue(L, NAME);
-    lua_pushvalue(L, MODULE);
-    lua_rawset(L, list);
-  }
-  lua_settop(L, MODULE);
+  if (lua_isnil(L, -1)) lua_pop(L, 1), lua_pushboolean(L, true);
+  lua_pushvalue(L, -1);
+  lua_setfield(L, -3, name);
   return 1;
 }
 
+// The inner modules can do all that the debug library can. Scripts that lack it get only the members of `neap`,
+// and the two prompts, which make checks of their own.
 static int load_for_script(lua_State *L) {
-  neap_require(L, lua_tostring(L, lua_upvalueindex(1)));
+  const char *name = lua_tostring(L, lua_upvalueindex(1));
+  bool is_prompt = strcmp(name, "neap.repl") == 0 || strcmp(name, "neap.console") == 0;
+  if (is_prompt || neap_scripts_have(L, "debug", "getupvalue")) {
+    neap_require(L, name);
+    return 1;
+  }
+  neap_require(L, "neap");
+  for (const char *dot = strchr(name, '.'); dot; dot = strchr(dot + 1, '.')) {
+    lua_pushlstring(L, dot + 1, strcspn(dot + 1, "."));
+    if (!lua_istable(L, -2) || lua_rawget(L, -2) == LUA_TNIL)
+      return luaL_error(L, "module '%s' is internal, and needs the debug library, which this program withholds", name);
+  }
   return 1;
 }
 

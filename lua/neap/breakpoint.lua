@@ -1,6 +1,5 @@
 -- neap.breakpoint: the prompt, inside a running script.
 local private = ...
-local arguments = require "neap.arguments"
 local debugger = require "neap.repl.debugger"
 local Frame = require "neap.repl.frame"
 local Session = require "neap.repl.session"
@@ -65,9 +64,7 @@ end
 ---Opens the prompt with the caller's variables, which it can read and set, until `:continue`. NEAP_BREAKPOINT=0 turns
 ---it off.
 return function()
-  if not terminal.is_open_to_scripts() then
-    arguments.fail "breakpoint: needs Lua's io and os libraries, and load, which this program withholds"
-  end
+  terminal.claim "breakpoint"
   if Session.skips_breakpoints or os.getenv "NEAP_BREAKPOINT" == "0" then return end
   private.stop_stepping()
   local session = Session.new("debug", {})

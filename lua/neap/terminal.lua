@@ -7,6 +7,10 @@ local console = private.debug.getregistry()["neap.console"] or {}
 
 local terminal = {}
 
+---The console of a host's that is running an entry.
+---@type { width: integer }?
+terminal.stand_in = nil
+
 ---Whether a person types the input.
 ---@return boolean
 function terminal.is_interactive() return core.internal.is_terminal "stdin" end
@@ -15,24 +19,31 @@ local function scripts_have(library, name)
   return type(rawget(_G, library)) == "table" and rawget(_G[library], name) ~= nil
 end
 
----Whether scripts could read input, run it and end the process themselves. If not, they may not open a prompt.
----@return boolean
-function terminal.is_open_to_scripts()
-  return scripts_have("io", "stdin") and scripts_have("os", "exit") and rawget(_G, "load") ~= nil
+---Raises unless scripts could read input, run it and end the process themselves, as a prompt does.
+---@param caller string
+function terminal.claim(caller)
+  if terminal.stand_in then core.internal.raise(caller .. ": needs a terminal, and this console has none") end
+  if not (scripts_have("io", "stdin") and scripts_have("os", "exit") and rawget(_G, "load")) then
+    core.internal.raise(caller .. ": needs Lua's io and os libraries, and load, which this program withholds")
+  end
 end
 
 ---@return integer columns
 ---@return integer rows
 function terminal.size()
   local columns, rows
-  if console.size then columns, rows = console.size() end
+  if terminal.stand_in then
+    columns = terminal.stand_in.width
+  elseif console.size then
+    columns, rows = console.size()
+  end
   return math.max(columns or 80, 20), math.max(rows or 24, 8)
 end
 
 ---Whether standard output takes colours.
 ---@return boolean
 function terminal.has_color()
-  return core.internal.is_terminal "stdout" and os.getenv "TERM" ~= "dumb"
+  return not terminal.stand_in and core.internal.is_terminal "stdout" and os.getenv "TERM" ~= "dumb"
     and (os.getenv "NO_COLOR" or "") == ""
 end
 

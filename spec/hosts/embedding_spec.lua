@@ -38,7 +38,8 @@ describe("the public headers", function()
 
   for _, page in ipairs { "README.md", "docs/embedding.md" } do
     it("fit the C in " .. page, function()
-      local source = { "#include <lauxlib.h>\n#include <lualib.h>\n#include <neap/op.h>\n#include <neap/tensor.h>\n" }
+      local source = { "#include <lauxlib.h>\n#include <lualib.h>\n#include <neap/console.h>\n"
+        .. "#include <neap/op.h>\n#include <neap/tensor.h>\n" }
       for block in select(2, shell("cat " .. page)):gmatch "```c\n(.-)```" do
         source[#source + 1] = ("void example%d(lua_State *L) {\n%s}\n"):format(#source, block)
       end

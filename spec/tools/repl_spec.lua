@@ -114,7 +114,7 @@ describe("the prompt, with piped input", function()
   end)
 
   it("loads none of this for a script", function()
-    local result = command.run { "-e", [[assert(not package.loaded["neap.terminal"])
+    local result = command.run { "-e", [[assert(not debug.getregistry()["neap.modules"]["neap.terminal"])
       assert(not io.open "/proc/self/maps":read "a":find "libedit")]] }
     assert.are.equal("", result.errors)
   end)

@@ -65,21 +65,29 @@ static int enter(lua_State *L, int key) {
   return lua_type(L, -1);
 }
 
-// Pushes the scripts' library, whose name is the first upvalue, if it has the member that is the second
-// argument.
-static bool push_scripts_library(lua_State *L) {
+// Pushes the scripts' library if it has the member. The names are at these indices.
+static bool push_scripts_library(lua_State *L, int library, int member) {
   for (int place = 0; place < 2; place++) {
     if (place == 0)
       lua_pushglobaltable(L);
     else
       lua_getfield(L, LUA_REGISTRYINDEX, LUA_LOADED_TABLE);
-    enter(L, lua_upvalueindex(1));
+    enter(L, library);
     lua_pushvalue(L, -1);
-    bool has_member = enter(L, 2) != LUA_TNIL;
+    bool has_member = enter(L, member) != LUA_TNIL;
     lua_pop(L, has_member ? 1 : 2);
     if (has_member) return true;
   }
   return false;
+}
+
+bool neap_scripts_have(lua_State *L, const char *library, const char *member) {
+  int top = lua_gettop(L);
+  lua_pushstring(L, library);
+  lua_pushstring(L, member);
+  bool has_member = push_scripts_library(L, top + 1, top + 2);
+  lua_settop(L, top);
+  return has_member;
 }
 
 // Few states need the copy, so it is filled on first use. A metatable marks that as done.
@@ -99,14 +107,14 @@ static void push_spare_library(lua_State *L) {
 }
 
 static int read_member(lua_State *L) {
-  if (!push_scripts_library(L)) push_spare_library(L);
+  if (!push_scripts_library(L, lua_upvalueindex(1), 2)) push_spare_library(L);
   lua_pushvalue(L, 2);
   lua_gettable(L, -2);
   return 1;
 }
 
 static int write_member(lua_State *L) {
-  if (!push_scripts_library(L)) return 0;
+  if (!push_scripts_library(L, lua_upvalueindex(1), 2)) return 0;
   lua_insert(L, 2);
   lua_rawset(L, 2);
   return 0;

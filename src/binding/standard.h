@@ -13,6 +13,9 @@ void neap_push_standard(lua_State *L);
 // Pushes one of the library's modules.
 void neap_require(lua_State *L, const char *name);
 
+// Whether scripts have that member of one of Lua's libraries.
+bool neap_scripts_have(lua_State *L, const char *library, const char *member);
+
 // Pushes a table with the fields `io` and `os`, for the copies. What is put in those is never replaced.
 void neap_push_spare_libraries(lua_State *L);
 

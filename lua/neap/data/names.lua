@@ -75,6 +75,7 @@ end
 -- What the library's closures hold of its own globals, and the script lacks.
 local function name_spares(found)
   name_natives(found, _ENV, found.of[_ENV], nothing)
+  if private.console_print then found.of[private.console_print] = "<standard>\0print\0" end -- it cannot cross
   for _, name in ipairs { "coroutine", "math", "string", "table", "utf8" } do
     found.of[_ENV[name]] = ("<standard>\0%s\0"):format(name)
     name_natives(found, _ENV[name], found.of[_ENV[name]], nothing)
@@ -92,7 +93,7 @@ function names.find()
   for name, module in next, loaded do
     if is_standard[name] then
       found.of[module] = name .. "\0"
-    elseif type(name) == "string" and not private.modules[name] then
+    elseif type(name) == "string" and not name:find "^neap%f[.\0]" and not name:find "^<" then
       found.modules[module] = found.modules[module] or {}
       table.insert(found.modules[module], name)
     end

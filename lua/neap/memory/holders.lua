@@ -2,6 +2,8 @@
 -- tables and strings on the way. It follows what the collector follows, and runs none of the script's code.
 local private = ...
 local markup = require "neap.markup"
+local loaded = require "neap.loaded"
+local text = require "neap.memory.text"
 local debug = private.debug
 
 local MAX_STEPS = 10 -- a longer path loses its middle
@@ -244,7 +246,7 @@ function holders.root_link(words) return { parent = ROOT, words = words } end
 ---@return neap.Tracer
 function holders.tracer_from(value)
   local self = new_tracer()
-  for _, library in pairs(package.loaded) do self.links[library] = ROOT end
+  for library in pairs(loaded()) do self.links[library] = ROOT end
   self:add(value, ROOT)
   return self
 end

@@ -2,6 +2,7 @@
 -- ties and cycles come out as they were, at any depth.
 local arguments = require "neap.arguments"
 local core = require "neap.core"
+local loaded = require "neap.loaded"
 local native = require "neap.nn.native"
 
 local BLANK = { init = function() end }
@@ -30,8 +31,7 @@ local function is_class(value) return rawget(value, "__name") ~= nil or rawget(v
 ---@return any[] containers the modules and tables among the originals
 ---@return function[] functions those that the containers hold
 local function make_blanks(root)
-  local copies, containers, functions, is_library = {}, {}, {}, {}
-  for _, library in pairs(package.loaded) do is_library[library] = type(library) == "table" end
+  local copies, containers, functions, is_library = {}, {}, {}, loaded()
   local function consider(value)
     if value == nil or copies[value] or is_library[value] then return end
     if core.is_tensor(value) then

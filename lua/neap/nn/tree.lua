@@ -2,6 +2,7 @@
 local private = ...
 local arguments = require "neap.arguments"
 local core = require "neap.core"
+local loaded = require "neap.loaded"
 local native = require "neap.nn.native"
 
 local is_module, is_parameter = native.is_module, core.internal.is_parameter
@@ -56,8 +57,7 @@ end
 
 -- Raises for a layer or a parameter that only the values set aside lead to, unless it is one that owns the root.
 local function check_none_hidden(root, queue, places, is_owned)
-  local is_library = {}
-  for _, library in pairs(package.loaded) do is_library[library] = true end
+  local is_library = loaded()
   for _, value in ipairs(queue) do
     if type(value) == "table" then
       for _, item in next, only_refers(value, is_library) and {} or value do

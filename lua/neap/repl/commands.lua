@@ -60,6 +60,8 @@ local function plotter(kind)
   return function(_, chunk) return neap.plot[kind](chunk()) end
 end
 
+local function has_neap(console) return console.scope.has_neap end
+
 local commands = {}
 
 ---In the order in which a shortened name is matched.
@@ -69,13 +71,18 @@ local LIST = {
   { "vars", "list the variables, with their sizes", run = function(console)
     return require "neap.repl.variables"(console.scope)
   end },
-  { "memory", "show what made the memory, and what holds it", run = function() return neap.memory.report() end },
+  { "memory", "show what made the memory, and what holds it", run = function() return neap.memory.report() end,
+    applies = has_neap },
   { "time", "run once, and show the result and the time", takes = "CODE", run = time },
   { "bench", "run for half a second, and show the time for one run", takes = "CODE", run = bench },
-  { "plot", "draw a vector, a matrix's columns or named series as lines", takes = "VALUE", run = plotter "line" },
-  { "scatter", "draw points, from x and y or an Nx2 matrix", takes = "VALUE", run = plotter "scatter" },
-  { "hist", "draw a histogram", takes = "VALUE", run = plotter "histogram" },
-  { "image", "draw a matrix, an image or a batch of images", takes = "VALUE", run = plotter "image" },
+  { "plot", "draw a vector, a matrix's columns or named series as lines", takes = "VALUE", run = plotter "line",
+    applies = has_neap },
+  { "scatter", "draw points, from x and y or an Nx2 matrix", takes = "VALUE", run = plotter "scatter",
+    applies = has_neap },
+  { "hist", "draw a histogram", takes = "VALUE", run = plotter "histogram",
+    applies = has_neap },
+  { "image", "draw a matrix, an image or a batch of images", takes = "VALUE", run = plotter "image",
+    applies = has_neap },
 }
 table.move(debugger.COMMANDS, 1, #debugger.COMMANDS, #LIST + 1, LIST)
 LIST[#LIST + 1] = { "quit", "leave neap", run = function(console) console.ending = "quit" end,
@@ -111,7 +118,8 @@ end
 ---@param console neap.Console
 ---@return string
 function commands.overview(console)
-  local lines = { "Type Lua, with neap, nn, F and optim ready. Tab completes, and Ctrl-C stops.",
+  local ready = has_neap(console) and ", with neap, nn, F and optim ready" or ""
+  local lines = { ("Type Lua%s. Tab completes, and Ctrl-C stops."):format(ready),
     "  ?NAME          describe a function or a class, or search for a word" }
   for _, command in ipairs(select(2, commands.available(console))) do
     lines[#lines + 1] = ("  :%-13s %s"):format(command[1] .. " " .. (command.takes or ""), command[2])

@@ -22,7 +22,7 @@ end
 local function tables_of(value)
   if core.is_tensor(value) then return show.is_live_tensor(value) and { core.internal.methods } or {} end
   local loaded
-  for name, library in pairs(package.loaded) do
+  for name, library in pairs(private.modules) do
     if type(value) == "table" and rawequal(library, value) and name:find "^neap%." then loaded = listed(value) end
   end
   local tables = { loaded }
@@ -149,6 +149,7 @@ end
 function complete.choices(scope, text, commands)
   local quote = open_string(text)
   if quote then
+    if not scope.has_neap then return {}, #text + 1 end
     local files, start = paths.choices(text, quote)
     table.sort(files)
     return files, start, true

@@ -17,6 +17,7 @@ end
 ---@param ... string the script's arguments
 ---@return boolean has_succeeded false if something failed, and no person was there to see it
 return function(codes, path, ...)
+  terminal.claim "neap.repl"
   local session, script_arguments = Session.new "neap", { ... }
   local console = session.console
   local script, unreadable

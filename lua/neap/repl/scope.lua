@@ -7,24 +7,43 @@ local syntax = require "neap.repl.syntax"
 
 local debug = private.debug
 
-local KEEP = "_KEEP_LOCAL"
+local KEEP, MAX_ANCESTORS = "_KEEP_LOCAL", 50
 
 ---@class neap.Scope
 ---@field cells table<string, function> by name, a closure whose first upvalue is the variable
 ---@field ready table<string, function> the same, for the names that stand where no variable does
 ---@field environment table
+---@field has_neap boolean whether that leads to the library; if not, nothing of the console's may
 ---@field frame? neap.Frame at a breakpoint
 local Scope = {}
 Scope.__index = Scope
 
 local function cell_of(value) return function() return value end end
 
+-- A sandbox may have a `require` of its own, which gives only some modules.
+local function is_shared_require(fn)
+  return fn ~= nil and rawequal(fn, rawget(_G, "require")) and private.workers.address_of(fn) ~= false
+end
+
+-- A sandbox often inherits its globals. Only tables are followed, so that none of its code runs.
+local function tables_behind(globals)
+  local tables = {}
+  while type(globals) == "table" and #tables < MAX_ANCESTORS do
+    local metatable = debug.getmetatable(globals)
+    tables[#tables + 1], globals = globals, metatable and rawget(metatable, "__index")
+  end
+  return tables
+end
+
 ---@param environment? table stands for the globals
 ---@return neap.Scope
 function Scope.new(environment)
-  local ready = { neap = cell_of(neap), nn = cell_of(neap.nn), F = cell_of(neap.nn.functional) }
-  ready.optim = cell_of(neap.optim)
-  local self = setmetatable({ cells = {}, ready = ready, environment = environment or _G }, Scope)
+  local self = setmetatable({ cells = {}, ready = {}, environment = environment or _G }, Scope)
+  self.has_neap = rawequal(self:global "neap", neap) or is_shared_require(self:global "require")
+  if self.has_neap then
+    self.ready = { neap = cell_of(neap), nn = cell_of(neap.nn), F = cell_of(neap.nn.functional) }
+    self.ready.optim = cell_of(neap.optim)
+  end
   holders.prompts[self.cells] = true
   return self
 end
@@ -33,10 +52,18 @@ end
 function Scope:globals() return self.frame and self.frame:globals() or self.environment end
 
 ---@param name string
+---@return any
+function Scope:global(name)
+  for _, globals in ipairs(tables_behind(self:globals())) do
+    if rawget(globals, name) ~= nil then return rawget(globals, name) end
+  end
+end
+
+---@param name string
 ---@return function? cell
 function Scope:find(name)
   if self.cells[name] then return self.cells[name] end
-  local is_taken = rawget(self:globals(), name) ~= nil or self.frame and self.frame:has(name)
+  local is_taken = self:global(name) ~= nil or self.frame and self.frame:has(name)
   return not is_taken and self.ready[name] or nil
 end
 
@@ -47,14 +74,16 @@ function Scope:get(name)
   local cell = self:find(name)
   if cell then return cell() end
   if self.frame and self.frame:has(name) then return self.frame:get(name) end
-  return rawget(self:globals(), name)
+  return (self:global(name))
 end
 
 ---@return table<string, "local"|"upvalue"|"global"|"ready"> kinds by name
 function Scope:variables()
   local kinds = {}
   for name in pairs(self.ready) do kinds[name] = "ready" end
-  for name in next, self:globals() do kinds[name] = syntax.is_name(name) and "global" or nil end
+  for _, globals in ipairs(tables_behind(self:globals())) do
+    for name in next, globals do kinds[name] = syntax.is_name(name) and "global" or nil end
+  end
   for name, place in pairs(self.frame and self.frame.places or {}) do kinds[name] = place.kind end
   for name in pairs(self.cells) do kinds[name] = "local" end
   return kinds
@@ -108,6 +137,8 @@ function Scope:compile(code, chunk_name, options)
     outer[#outer + 1] = cells[name] and name
   end
   cells[KEEP] = cell_of(function(name, cell)
+    -- Code can name this function, and must not get at the upvalues of a host's or the library's.
+    if debug.getinfo(cell, "S").source ~= chunk_name then error(KEEP .. " is for the prompt's own use", 2) end
     -- The compiler folds a <const> number or string away, and leaves no upvalue.
     self.cells[name] = debug.getupvalue(cell, 1) and cell or cell_of(cell())
   end)

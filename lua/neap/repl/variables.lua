@@ -2,6 +2,7 @@
 local private = ...
 local holders = require "neap.memory.holders"
 local is_module = require("neap.nn.native").is_module
+local loaded = require "neap.loaded"
 local show = require "neap.repl.show"
 local text = require "neap.memory.text"
 
@@ -42,8 +43,7 @@ end
 ---@return string
 return function(scope)
   local _ <close> = holders.pause_collector()
-  local is_library, rows, widest = { [scope.ready.F()] = true }, {}, 0
-  for _, library in pairs(package.loaded) do is_library[library] = type(library) == "table" end
+  local is_library, rows, widest = loaded(), {}, 0
   for name, kind in pairs(scope:variables()) do
     local value = scope:get(name)
     if kind ~= "ready" and not (kind ~= "local" and STANDARD[name]) and not is_library[value] then

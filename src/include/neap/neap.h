@@ -1,5 +1,5 @@
 // neap's public interface for hosts that embed Lua 5.4, in C or C++. This header opens and governs a state;
-// tensor.h, op.h and dlpack.h beside it exchange tensors and ops.
+// tensor.h, op.h and dlpack.h beside it exchange tensors and ops, and console.h evaluates lines.
 //
 // Errors. A call that can fail returns a status, leaves a message for neap_last_error, and pushes nothing.
 // None longjmps, except the two loaders, which follow Lua's rules.
@@ -51,7 +51,7 @@ struct lua_State;
 NEAP_API int neap_version(void);
 
 // The loader of the Lua module "neap", for package.preload or luaL_requiref. The modules that are written in
-// Lua are inside the library. Lua's standard libraries must be open. Everything is freed by lua_close.
+// Lua are inside the library. It needs none of Lua's standard libraries. Everything is freed by lua_close.
 NEAP_API int luaopen_neap(struct lua_State *L);
 
 // Registers the loaders of "neap" and its submodules, so that `require` finds them. It can raise.

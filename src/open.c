@@ -170,8 +170,8 @@ static int require_module(lua_State *L) {
   return 1;
 }
 
-// The inner modules can do all that the debug library can. Scripts that lack it get only the members of `neap`,
-// and the two prompts, which make checks of their own.
+// The inner modules can do all that the debug library can. Scripts that lack it get only the members of
+// `neap`, and the two prompts, which make checks of their own.
 static int load_for_script(lua_State *L) {
   const char *name = lua_tostring(L, lua_upvalueindex(1));
   bool is_prompt = strcmp(name, "neap.repl") == 0 || strcmp(name, "neap.console") == 0;
@@ -183,7 +183,8 @@ static int load_for_script(lua_State *L) {
   for (const char *dot = strchr(name, '.'); dot; dot = strchr(dot + 1, '.')) {
     lua_pushlstring(L, dot + 1, strcspn(dot + 1, "."));
     if (!lua_istable(L, -2) || lua_rawget(L, -2) == LUA_TNIL)
-      return luaL_error(L, "module '%s' is internal, and needs the debug library, which this program withholds", name);
+      return luaL_error(
+          L, "module '%s' is internal, and needs the debug library, which this program withholds", name);
   }
   return 1;
 }

@@ -7,7 +7,8 @@ static bool replies(lua_State *L, neap_console *console, const char *line, neap_
   neap_console_reply reply;
   int top = lua_gettop(L);
   if (!succeeds(neap_console_evaluate(L, console, line, &reply))) return false;
-  bool matches = status == NEAP_ENTRY_FAILED ? strstr(reply.text, text) != NULL : strcmp(reply.text, text) == 0;
+  bool matches =
+      status == NEAP_ENTRY_FAILED ? strstr(reply.text, text) != NULL : strcmp(reply.text, text) == 0;
   if (!matches || reply.status != status) printf("%s gave %d: %s\n", line, reply.status, reply.text);
   return matches && reply.status == status && reply.length == strlen(reply.text) && lua_gettop(L) == top;
 }
@@ -20,7 +21,8 @@ static bool offers(lua_State *L, neap_console *console, const char *text, size_t
   neap_completions found;
   if (!succeeds(neap_console_complete(L, console, text, &found))) return false;
   lua_gc(L, LUA_GCCOLLECT);
-  return first ? found.count > 0 && found.start == start && strcmp(found.choices[0], first) == 0 : !found.count;
+  return first ? found.count > 0 && found.start == start && strcmp(found.choices[0], first) == 0
+               : !found.count;
 }
 
 static void test_entries(lua_State *L) {
@@ -33,7 +35,8 @@ static void test_entries(lua_State *L) {
   SHOWS(one, "nil)", "sum\t1.0\tnil\n");
   REFUSES(one, "x:view(7)", "console:4: view");
   REFUSES(other, "error 'no'", "other:2: no\n");
-  SHOWS(other, "{ 'aaaaaaaaaaaaaaaa', 'bbbbbbbbbbbbbbbb' }", "{\n  \"aaaaaaaaaaaaaaaa\",\n  \"bbbbbbbbbbbbbbbb\",\n}\n");
+  SHOWS(other, "{ 'aaaaaaaaaaaaaaaa', 'bbbbbbbbbbbbbbbb' }",
+        "{\n  \"aaaaaaaaaaaaaaaa\",\n  \"bbbbbbbbbbbbbbbb\",\n}\n");
   WAITS(one, "if x then");
   CHECK(succeeds(neap_console_cancel(L, one)));
   SHOWS(one, "local y = 2\r\ny * 3\r\nprint(y)", "6\n2\n");
@@ -53,7 +56,8 @@ static void test_entries(lua_State *L) {
   CHECK(fails(neap_console_cancel(stranger, other), "not an open console"));
   lua_close(stranger);
   lua_pushinteger(L, 1);
-  CHECK(fails(neap_console_open(L, &(neap_console_options){.environment = -1}, &one), "must be a table") && !one);
+  CHECK(fails(neap_console_open(L, &(neap_console_options){.environment = -1}, &one), "must be a table") &&
+        !one);
   lua_pop(L, 1);
   CHECK(fails(neap_console_open(L, &(neap_console_options){.environment = 3}, &one), "no index 3"));
   CHECK(fails(neap_console_open(L, &(neap_console_options){.width = -1}, &one), "width"));
@@ -77,7 +81,8 @@ static void test_print_and_interrupts(lua_State *L) {
   window own = {.L = L};
   CHECK(succeeds(neap_get_interrupter(L, &own.interrupter)));
   CHECK(runs(L, "standard_print = print; function greet() print 'hello' end"));
-  CHECK(succeeds(neap_console_open(L, &(neap_console_options){.print = take_line, .data = &own}, &own.console)));
+  CHECK(succeeds(
+      neap_console_open(L, &(neap_console_options){.print = take_line, .data = &own}, &own.console)));
   SHOWS(own.console, "local n = 5 greet() return n", "5\n");
   CHECK(strcmp(own.text, "hello\n") == 0);
   static const char *const endless[] = {"print 'stop' while true do end",
@@ -105,7 +110,8 @@ static void test_environments(lua_State *L) {
   CHECK(succeeds(neap_console_open(L, &(neap_console_options){.environment = -2}, &bare)));
   CHECK(succeeds(neap_console_open(L, &(neap_console_options){.environment = 2}, &with_neap)));
   lua_pop(L, 2);
-  SHOWS(bare, "neap, nn, F, optim, io, load, require, _G, speed", "nil\tnil\tnil\tnil\tnil\tnil\tnil\tnil\t3\n");
+  SHOWS(bare, "neap, nn, F, optim, io, load, require, _G, speed",
+        "nil\tnil\tnil\tnil\tnil\tnil\tnil\tnil\t3\n");
   SHOWS(bare, "made = 1 print(made)", "1\n");
   CHECK(runs(L, "assert(box.made == 1 and made == nil and box.print == nil)"));
   CHECK(offers(L, bare, "spe", 0, "speed") && offers(L, bare, "coll", 0, NULL));

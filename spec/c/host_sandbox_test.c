@@ -9,7 +9,8 @@ static const char features[] =
     "local model = nn.Sequential { nn.Linear(3, 2), nn.ReLU() }\n"
     "local optimizer = neap.optim.Adam(model:parameters())\n"
     "local step = neap.compile(function(input)\n"
-    "  optimizer:zero_grad(); local loss = model(input):sum(); loss:backward(); optimizer:step(); return loss\n"
+    "  optimizer:zero_grad(); local loss = model(input):sum(); loss:backward(); optimizer:step(); return "
+    "loss\n"
     "end)\n"
     "for _ = 1, 6 do step(x) end\n"
     "ok.compile = step:stats().replays > 0\n"
@@ -19,9 +20,11 @@ static const char features[] =
     "ok.clone = twin.first() == twin[1]\n"
     "local T = neap.data.transforms\n"
     "local transform = T.Compose { T.RandomHorizontalFlip(), T.Normalize({ 1 }, { 2 }) }\n"
-    "local images = { size = function() return 4 end, get = function() return transform(neap.ones(1, 2, 2) * 5) end }\n"
+    "local images = { size = function() return 4 end, get = function() return transform(neap.ones(1, 2, 2) * "
+    "5) end }\n"
     "for workers = 0, 1 do\n"
-    "  local loader = neap.data.DataLoader(images, { batch_size = 4, shuffle = true, num_workers = workers })\n"
+    "  local loader = neap.data.DataLoader(images, { batch_size = 4, shuffle = true, num_workers = workers "
+    "})\n"
     "  ok['loader' .. workers] = loader:iter()():sum():item() == 32\n"
     "end\n"
     "neap.save(model:state_dict(), 'out.safetensors')\n"
@@ -51,7 +54,8 @@ static const char looks_around[] =
 
 static const char empties_everything[] =
     "local next, G, libraries = next, _G, { package.preload, package.loaded }\n"
-    "for _, library in next, package.loaded do libraries[#libraries + 1] = library ~= neap and library or nil end\n"
+    "for _, library in next, package.loaded do libraries[#libraries + 1] = library ~= neap and library or "
+    "nil end\n"
     "for _, library in next, libraries do\n"
     "  for key in next, library do library[key] = nil end\n"
     "end";
@@ -142,15 +146,18 @@ static void test_later_changes(void) {
 }
 
 static void test_require_without_debug(void) {
-  lua_State *L = open_with((const luaL_Reg[]){
-      {LUA_GNAME, luaopen_base}, {LUA_LOADLIBNAME, luaopen_package}, {LUA_STRLIBNAME, luaopen_string}, {NULL, NULL}});
+  lua_State *L = open_with((const luaL_Reg[]){{LUA_GNAME, luaopen_base},
+                                              {LUA_LOADLIBNAME, luaopen_package},
+                                              {LUA_STRLIBNAME, luaopen_string},
+                                              {NULL, NULL}});
   CHECK(runs(L, "load, string.rep, string.dump = nil"));
   check_sees(L, "require package | require package ");
   CHECK(runs(L, "assert(require 'neap.nn.functional' == neap.nn.functional and require 'neap' == neap)\n"
                 "assert(not package.loaded['neap.data.names'] and not string.rep)\n"
                 "assert(not neap.no_grad(getmetatable(string).__index, string, 'rep'))"));
   CHECK(raises(L, "require 'neap.data.names'", "is internal"));
-  CHECK(raises(L, "require 'neap.console' ()", "withholds") && raises(L, "require 'neap.repl' ()", "withholds"));
+  CHECK(raises(L, "require 'neap.console' ()", "withholds") &&
+        raises(L, "require 'neap.repl' ()", "withholds"));
   lua_close(L);
 }
 

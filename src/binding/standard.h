@@ -6,6 +6,7 @@
 #pragma once
 
 #include <lua.h>
+#include <stdbool.h>
 
 // Makes them, unless the state has them. `require` loads the library's modules. Any of these may raise.
 void neap_open_standard(lua_State *L, lua_CFunction require);

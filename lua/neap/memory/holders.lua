@@ -1,9 +1,8 @@
 -- Finds the shortest path from the script's variables to each tensor handle, breadth first, and weighs the
 -- tables and strings on the way. It follows what the collector follows, and runs none of the script's code.
 local private = ...
-local markup = require "neap.markup"
 local loaded = require "neap.loaded"
-local text = require "neap.memory.text"
+local markup = require "neap.markup"
 local debug = private.debug
 
 local MAX_STEPS = 10 -- a longer path loses its middle

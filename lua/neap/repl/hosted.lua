@@ -68,7 +68,8 @@ function Hosted:cancel() select(2, open_parts(self, "cancel", "")):cancel() end
 ---@return string[] choices sorted; each replaces the text from `start` on
 ---@return integer start
 function Hosted:complete(before_cursor)
-  local choices, start = select(2, open_parts(self, "complete", before_cursor)):complete(before_cursor)
+  local _, console = open_parts(self, "complete", before_cursor)
+  local choices, start = console:complete(before_cursor)
   return choices, start
 end
 

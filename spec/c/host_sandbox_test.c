@@ -32,6 +32,7 @@ static const char features[] =
     "ok.save = twin(x):equal(model(x))\n"
     "neap.onnx.export(model, { x }, 'out.onnx')\n"
     "ok.plot = #neap.plot.line(x) > 0 and #neap.plot.histogram(x) > 0 and #neap.plot.image(x) > 0\n"
+    "neap.plot.scatter(x[1], x[2], { path = 'out.svg' })\n"
     "ok.help = #neap.help 'conv2d' > 100 and #neap.help(nn.Linear) > 50\n"
     "ok.report = #neap.memory.report() > 50\n"
     "ok.printing = #x:tostring() > 50\n"
@@ -71,10 +72,14 @@ static const char replaces_and_turns_strict[] =
     "setmetatable(G, { __index = refuse, __newindex = refuse })";
 
 // neap is at index 1.
-static bool calls(lua_State *L, const char *code) {
+static bool tries(lua_State *L, const char *code) {
   load_chunk(L, code);
   lua_pushvalue(L, 1);
-  if (lua_pcall(L, 1, 1, 0) == LUA_OK) return true;
+  return lua_pcall(L, 1, 1, 0) == LUA_OK;
+}
+
+static bool calls(lua_State *L, const char *code) {
+  if (tries(L, code)) return true;
   printf("%s\n", lua_tostring(L, -1));
   return false;
 }
@@ -89,7 +94,7 @@ static void check_features(lua_State *L) {
   CHECK(succeeds(neap_console_open(L, NULL, &console)) &&
         succeeds(neap_console_evaluate(L, console, "local a = 2\n:vars\n{ a }", &reply)) &&
         mentions(reply.text, "{ 2 }\n"));
-  CHECK(!calls(L, "(...).breakpoint()") && mentions(lua_tostring(L, -1), "withholds"));
+  CHECK(!tries(L, "(...).breakpoint()") && mentions(lua_tostring(L, -1), "withholds"));
   lua_settop(L, 1);
 }
 
@@ -140,7 +145,7 @@ static void test_later_changes(void) {
   CHECK(runs(L, replaces_and_turns_strict));
   check_features(L);
   CHECK(succeeds(neap_withhold_files(L)));
-  CHECK(!calls(L, "local neap = ...; neap.save(neap.ones(1), 'out.npy')") &&
+  CHECK(!tries(L, "local neap = ...; neap.save(neap.ones(1), 'out.npy')") &&
         mentions(lua_tostring(L, -1), "does not let scripts use files"));
   lua_close(L);
 }
@@ -179,6 +184,7 @@ int main(void) {
   test_later_changes();
   test_require_without_debug();
   test_files_stay_as_they_were();
-  CHECK(unlink("out.safetensors") == 0 && unlink("out.onnx") == 0 && rmdir(path) == 0);
+  CHECK(unlink("out.safetensors") == 0 && unlink("out.onnx") == 0 && unlink("out.svg") == 0 &&
+        rmdir(path) == 0);
   return check_summary();
 }

@@ -143,7 +143,8 @@ describe("a distribution", function()
   end)
 
   it("loads only when it is used", function()
-    local code = 'assert(not debug.getregistry()["neap.modules"]["neap.distributions.distribution"]); print(neap.distributions.Normal(0, 1))'
+    local code = 'assert(not debug.getregistry()["neap.modules"]["neap.distributions.distribution"]); '
+      .. 'print(neap.distributions.Normal(0, 1))'
     assert.matches("^Normal%(batch_shape: scalar", command.run({ "-e", code }).output)
   end)
 

@@ -65,7 +65,8 @@ describe("neap.help", function()
   end)
 
   it("needs no file, and loads only when it is called", function()
-    local code = 'assert(not debug.getregistry()["neap.modules"]["neap.catalogue"]); io.open, io.lines = nil; print(neap.help "no_grad")'
+    local code = 'assert(not debug.getregistry()["neap.modules"]["neap.catalogue"]); '
+      .. 'io.open, io.lines = nil; print(neap.help "no_grad")'
     assert_has(command.run({ "-e", code }).output, "without recording history")
   end)
 end)

@@ -74,6 +74,14 @@ describe(":debug", function()
     assert.are.same({ 1, nil, 3 }, { wrapped(1, nil, 3) })
     assert.are.same({ false, { 7 } }, { pcall(wrapped, "first") })
     assert.are.same({ "first", false, "cannot resume dead coroutine" }, { closed, pcall(wrapped) })
+
+    local wrap = coroutine.wrap
+    local dataset = setmetatable({ size = function() return 1 end, get = function()
+      return wrap(function() return select(2, coroutine.resume(coroutine.create(math.abs), -5)) end)()
+    end }, {})
+    local total = 0
+    for batch in neap.data.DataLoader(dataset, { num_workers = 1 }):iter() do total = total + batch:item() end
+    assert.are.equal(5, total)
   end)
 
   it("outlives both kinds of stack overflow", function()

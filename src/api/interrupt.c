@@ -11,7 +11,8 @@ enum {
 
 struct neap_interrupter {
   atomic_bool is_requested;
-  atomic_int polls; // since the request first raised an error in Lua code
+  atomic_bool has_failed_call; // since the request
+  atomic_int polls;            // since the request first raised an error in Lua code
   atomic_size_t count;
 };
 
@@ -24,6 +25,7 @@ void neap_request_interrupt(neap_interrupter *interrupter) { atomic_store(&inter
 bool neap_clear_interrupt(neap_interrupter *interrupter) {
   bool was_requested = atomic_exchange(&interrupter->is_requested, false);
   atomic_store(&interrupter->polls, 0);
+  atomic_store(&interrupter->has_failed_call, false);
   return was_requested;
 }
 
@@ -64,8 +66,14 @@ static void poll(lua_State *L, lua_Debug *frame) {
   lua_error(L);
 }
 
-static void hasten(lua_State *L) {
-  if (lua_gethook(L) == poll) poll_every(L, 1);
+// The lines after a long op must not run on until the hook's next turn. But once there has been an error,
+// they may be its handlers.
+static void end_interrupted_call(lua_State *L, bool has_failed) {
+  neap_interrupter *interrupter = lua_checkstack(L, 1) ? find_interrupter(L) : NULL;
+  if (!interrupter) return;
+  if (has_failed) atomic_store(&interrupter->has_failed_call, true);
+  bool is_unanswered = !atomic_load(&interrupter->has_failed_call) && atomic_load(&interrupter->polls) == 0;
+  if (is_unanswered && lua_gethook(L) == poll) poll_every(L, 1);
 }
 
 static int drop_interrupter(lua_State *L) {
@@ -84,7 +92,7 @@ static neap_interrupter *add_interrupter(lua_State *L, neap_state *state) {
   *holder = malloc(sizeof **holder);
   if (!*holder) return NULL;
   **holder = (neap_interrupter){.count = 1};
-  state->hasten_interrupt = hasten;
+  state->on_interrupted_call = end_interrupted_call;
   state->context.interrupt = &(*holder)->is_requested;
   return *holder;
 }

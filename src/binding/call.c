@@ -4,21 +4,16 @@
 #include "core/deferral.h"
 #include "core/profile.h"
 
-static bool is_interrupted(const neap_context *context) {
-  return context->interrupt && atomic_load_explicit(context->interrupt, memory_order_relaxed);
-}
-
 size_t neap_enter(lua_State *L, neap_state *state) {
   enum { TRACEBACK_CALLERS = 15 };
   neap_context *context = &state->context;
   state->running = L;
   state->calls++;
-  state->began_uninterrupted = !is_interrupted(context);
   context->modes = state->guards ? neap_modes_of(state, L) : state->default_modes;
   context->modes.tangents = context->modes.grad ? context->visible_tangents : 0;
-  context->site = state->fixed_site ? state->fixed_site
-                                    : neap_script_site(L, state, 1,
-                                                       context->modes.anomaly ? TRACEBACK_CALLERS : 0);
+  context->site = state->fixed_site
+                      ? state->fixed_site
+                      : neap_script_site(L, state, 1, context->modes.anomaly ? TRACEBACK_CALLERS : 0);
   context->origin = (neap_origin){0};
   if (state->guards || state->has_lost_guards) neap_check_for_lost_guards(state, L);
   if (state->on_enter) state->on_enter(state);
@@ -88,8 +83,8 @@ static void explain_memory(neap_state *state) {
 int neap_leave(lua_State *L, neap_state *state, size_t scope, const char *name, int results) {
   neap_context *context = &state->context;
   neap_scope_release(context, scope);
-  // Or the lines after a long op would still run, up to the hook's next turn.
-  if (is_interrupted(context) && state->began_uninterrupted && !context->failed) state->hasten_interrupt(L);
+  if (context->interrupt && atomic_load_explicit(context->interrupt, memory_order_relaxed))
+    state->on_interrupted_call(L, context->failed);
   if (!context->failed) return results;
   const char *late_name = context->late_name;
   if (context->out_of_memory) explain_memory(state);

@@ -122,10 +122,19 @@ static int watch_coroutines(lua_State *L) {
     if (!lua_rawequal(L, -1, -2)) continue;
     lua_getfield(L, OWN, "resume");
     lua_getfield(L, OWN, "close");
-    lua_pushcclosure(L, watched[i].func, 2);
+    lua_getfield(L, OWN, watched[i].name);
+    lua_pushcclosure(L, watched[i].func, 3);
     lua_setfield(L, LIBRARY, watched[i].name);
   }
   return 0;
+}
+
+// unwatched(value) is Lua's own function for either of those, and otherwise the value.
+static int unwatched(lua_State *L) {
+  lua_settop(L, 1);
+  lua_CFunction function = lua_tocfunction(L, 1);
+  if (function == resume || function == wrap) lua_getupvalue(L, 1, 3);
+  return 1;
 }
 
 void neap_open_failures(lua_State *L, neap_state *state) {
@@ -138,5 +147,6 @@ void neap_open_failures(lua_State *L, neap_state *state) {
   lua_rawsetp(L, LUA_REGISTRYINDEX, &failures_key);
   lua_setfield(L, NEAP_PRIVATE_TABLE, "failures");
   neap_add_functions(L, state, NEAP_PRIVATE_TABLE, NULL,
-                     NEAP_FUNCTIONS({"note_failure", note_failure}, {"watch_coroutines", watch_coroutines}));
+                     NEAP_FUNCTIONS({"note_failure", note_failure}, {"watch_coroutines", watch_coroutines},
+                                    {"unwatched", unwatched}));
 }

@@ -48,9 +48,9 @@ typedef struct neap_state {
   void (*on_enter)(struct neap_state *state); // NULL unless a compiled function is running
   lua_CFunction protected_function;           // the last that neap_protected called
   bool is_aside;                              // the running Lua is no part of the script
-  bool began_uninterrupted;                   // the last call did
-  void (*hasten_interrupt)(lua_State *L);     // has the next instruction see a request
-  neap_site fixed_site;                       // if it is known, it stands for whatever line is running
+  // Told of each call that ends while an interrupt is requested.
+  void (*on_interrupted_call)(lua_State *L, bool has_failed);
+  neap_site fixed_site; // if it is known, it stands for whatever line is running
 
   void (*preload)(lua_State *L); // gives a worker's new Lua state the whole library
 } neap_state;

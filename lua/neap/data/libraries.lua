@@ -12,7 +12,7 @@ local function outline(library)
   if type(library) ~= "table" then return false end
   local kept = {}
   for key, value in next, library do
-    if type(key) == "string" then kept[key] = address_of(value) or type(value) end
+    if type(key) == "string" then kept[key] = address_of(private.unwatched(value)) or type(value) end
   end
   return kept
 end

@@ -42,7 +42,9 @@ function Session.new(name, frames)
         io.stdout:flush()
         io.stderr:write "\n"
       end
-      return has_succeeded, message
+      -- With no line, it met an op of the prompt's own, as the result was being printed.
+      local is_late = was_pressed and type(message) == "string" and message:find "^[%w_]+: interrupted$"
+      return has_succeeded, is_late and "interrupted" or message
     end,
   }
   return self

@@ -86,6 +86,14 @@ static void check_source_text(void) {
   lua_close(L);
 }
 
+static void check_completion(void) {
+  lua_State *L = open_state();
+  CHECK(runs(L, "console = require('neap.repl.console').new { output = print, failure = print }\n"
+                "assert(console:complete('\"old.l')[1] == 'old.lua')"));
+  CHECK(succeeds(neap_withhold_files(L)) && runs(L, "assert(#console:complete('\"old.l') == 0)"));
+  lua_close(L);
+}
+
 int main(void) {
   bool has_simulator = use_simulator();
   char folder[] = "/tmp/neap-files-XXXXXX";
@@ -95,6 +103,7 @@ int main(void) {
   CHECK(runs(L, make_files));
   for (size_t i = 0; i < sizeof reads / sizeof *reads; i++) CHECK(runs(L, reads[i]));
   check_source_text();
+  check_completion();
 
   int before = count_entries();
   CHECK(succeeds(neap_withhold_files(L)) && succeeds(neap_withhold_files(L)) && lua_gettop(L) == 0);

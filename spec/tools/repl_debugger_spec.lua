@@ -111,6 +111,16 @@ describe(":debug", function()
     assert.matches("no error to debug", enter ":debug")
   end)
 
+  it("shows the lines of an earlier cell, where each has a name", function()
+    local enter, console = open {}
+    enter ":vars"
+    for number, cell in ipairs { "local function f(x)\n  return x.y.z\nend", "f {}" } do
+      console.options.name, console.lines.count = "cell " .. number, 0
+      console:run(cell)
+    end
+    assert.matches("^cell 1:2\n.*%->   2    return x.y.z\n", enter ":debug")
+  end)
+
   it("shows a sandbox only its own frames, and its own globals", function()
     local secret = "secret"
     local enter = open { api = function() error(#secret) end }

@@ -47,7 +47,6 @@ local BARE_IN_FRAMES = syntax.set_of "c continue d down h l list n next q r retu
 ---@field options neap.ConsoleOptions
 ---@field scope neap.Scope
 ---@field lines neap.Lines
----@field chunk_name string
 ---@field is_trusted boolean whether :debug may open frames that were not typed here
 ---@field print fun(...: any) shows values as an entry's
 ---@field pending? neap.Entry one that wants more lines
@@ -66,7 +65,7 @@ function Console.new(options)
   local self = setmetatable({ options = options, scope = Scope.new(options.environment), frames = options.frames,
     level = 1, lines = options.lines or { count = 0 } }, Console)
   self.scope.frame = options.frames and options.frames[1]
-  self.chunk_name, self.is_trusted = "=" .. (options.name or "stdin"), debugger.is_trusted(self.scope.environment)
+  self.is_trusted = debugger.is_trusted(self.scope.environment)
   -- Only under the neap command: a host's libraries stay as they are.
   local library = private.watches_by_default and not options.frames and rawget(_G, "coroutine")
   if type(library) == "table" then private.watch_coroutines(library) end
@@ -76,6 +75,8 @@ function Console.new(options)
   end
   return self
 end
+
+local function chunk_name_of(self) return "=" .. (self.options.name or "stdin") end
 
 ---@param message string
 ---@return neap.ConsoleStatus
@@ -144,8 +145,8 @@ end
 ---@return neap.ConsoleStatus
 function Console:evaluate(entry, code)
   code = code or source.of(entry.code) or source.likely(entry.code)
-  sources.remember(self.chunk_name, entry.code, entry.first_line)
-  local chunk, problem = self.scope:compile(code, self.chunk_name, { first_line = entry.first_line })
+  sources.remember(chunk_name_of(self), entry.code, entry.first_line)
+  local chunk, problem = self.scope:compile(code, chunk_name_of(self), { first_line = entry.first_line })
   if not chunk then return self:fail(problem --[[@as string]]) end
   if not self.outer then failure.release() end
   local frame, command = self.scope.frame, entry.command
@@ -161,7 +162,7 @@ end
 function Console:act(entry, code)
   local text = entry.prefix .. entry.code
   if self.options.entered then self.options.entered(text) end
-  listing.remember(self.lines, entry.first_line, text)
+  listing.remember(self.lines, chunk_name_of(self), entry.first_line, text)
   local status = self:dispatch(entry, code)
   self.last_command = entry.command or nil
   return status

@@ -45,7 +45,7 @@ local function visible_frames(console, frames)
   local visible = {}
   for _, frame in ipairs(frames) do
     local has_other_globals = frame:has "_ENV" and not rawequal(frame:get "_ENV", console.scope.environment)
-    local is_own = frame.info.source == console.chunk_name and not has_other_globals
+    local is_own = listing.typed(console, frame) and not has_other_globals
     visible[#visible + 1] = (console.is_trusted or is_own) and frame or nil
   end
   return visible

@@ -6,19 +6,27 @@ local listing = {}
 
 ---@class neap.Lines
 ---@field count integer
----@field [integer] table<integer, string> for each of the latest, all the lines of its entry
+---@field entries? table<string, table<integer, string>[]> by chunk name and recent line, all the lines of its entry
 
 ---@param typed neap.Lines
+---@param chunk_name string
 ---@param first_line integer
 ---@param text string
-function listing.remember(typed, first_line, text)
-  local number, entry = first_line, {}
+function listing.remember(typed, chunk_name, first_line, text)
+  typed.entries = typed.entries or {}
+  local entries, number, entry = typed.entries[chunk_name] or {}, first_line, {}
+  typed.entries[chunk_name] = entries
   for line in text:gmatch "[^\n]*" do
     entry[number] = line
-    typed[number], typed[number - MAX_TYPED_LINES] = entry, nil
+    entries[number], entries[number - MAX_TYPED_LINES] = entry, nil
     number = number + 1
   end
 end
+
+---@param console neap.Console
+---@param frame neap.Frame
+---@return table<integer, string>[]? entries of the frame's chunk, if that was typed at this console
+function listing.typed(console, frame) return (console.lines.entries or {})[frame.info.source] end
 
 local function file_lines(path, first, last)
   local may_open, opened = pcall(function() return io.open(path) end) -- a host may withhold files
@@ -41,7 +49,7 @@ end
 function listing.lines(console, frame, first, last)
   local source, shown = frame.info.source, {}
   local texts = source:sub(1, 1) == "@" and file_lines(source:sub(2), first, last)
-    or source == console.chunk_name and console.lines[frame.info.currentline] or {}
+    or (listing.typed(console, frame) or {})[frame.info.currentline] or {}
   for number = first, last do
     local text = texts[number] and texts[number]:gsub("\r$", ""):gsub("%c", " ")
     shown[#shown + 1] = text and ("%s%4d  %s"):format(number == frame.info.currentline and "->" or "  ", number, text)

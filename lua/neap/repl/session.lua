@@ -3,6 +3,7 @@ local complete = require "neap.repl.complete"
 local Console = require "neap.repl.console"
 local debugger = require "neap.repl.debugger"
 local failure = require "neap.repl.failure"
+local listing = require "neap.repl.listing"
 local terminal = require "neap.terminal"
 
 -- Shared by all prompts, so that `stdin:12` in an error or the memory report means one line.
@@ -53,7 +54,7 @@ end
 ---Mentions :debug once, at an error that has more to it than the entry itself.
 function Session:hint()
   local frames = not self.has_hinted and terminal.is_interactive() and failure.kept_for(self.console)
-  if not frames or #frames == 1 and frames[1].info.source == self.console.chunk_name then return end
+  if not frames or #frames == 1 and listing.typed(self.console, frames[1]) then return end
   self.has_hinted = true
   io.stderr:write "Type :debug to open the failing frame.\n"
 end

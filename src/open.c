@@ -25,25 +25,26 @@
 extern const neap_embedded_file neap_lua_files[];
 
 // The parts that only scripts call export nothing else, and so have no headers.
-neap_opener neap_open_settings, neap_open_system, neap_open_parameters, neap_open_profile, neap_open_dist, neap_open_failures, neap_open_stepping,
-    neap_open_callbacks, neap_open_transforms, neap_open_memory, neap_open_inspection, neap_open_survey,
-    neap_open_functions, neap_open_fields, neap_open_operators, neap_open_lists, neap_open_tensor_files,
-    neap_open_image, neap_open_readers, neap_open_events, neap_open_folders, neap_open_trace, neap_open_onnx,
-    neap_open_origins, neap_open_whole_files;
+neap_opener neap_open_settings, neap_open_system, neap_open_parameters, neap_open_profile, neap_open_dist,
+    neap_open_foreign, neap_open_failures, neap_open_stepping, neap_open_callbacks, neap_open_transforms,
+    neap_open_memory, neap_open_inspection, neap_open_survey, neap_open_functions, neap_open_fields,
+    neap_open_operators, neap_open_lists, neap_open_tensor_files, neap_open_image, neap_open_readers,
+    neap_open_events, neap_open_folders, neap_open_trace, neap_open_onnx, neap_open_origins,
+    neap_open_whole_files;
 
 // From the bottom up: the root of src/binding, and then autograd/, memory/, tensor/, io/, workers/ and
 // compile/.
 static neap_opener *const openers[] = {
-    neap_open_modes,      neap_open_handles,      neap_open_arguments,   neap_open_settings,
-    neap_open_random,     neap_open_system,       neap_open_parameters,  neap_open_profile,
-    neap_open_origins,    neap_open_dist, neap_open_failures, neap_open_stepping,         neap_open_closures,    neap_open_callbacks,
-    neap_open_transforms, neap_open_observers,    neap_open_collector,   neap_open_pacer,
-    neap_open_memory,     neap_open_inspection,   neap_open_survey,      neap_open_habits,
-    neap_open_functions,  neap_open_fields,       neap_open_operators,   neap_open_lists,
-    neap_open_json,       neap_open_tensor_files, neap_open_image,       neap_open_readers,
-    neap_open_events,     neap_open_folders,      neap_open_whole_files, neap_open_trace,
-    neap_open_onnx,       neap_open_snapshots,    neap_open_workers,     neap_open_reach,
-    neap_open_compiled};
+    neap_open_modes,        neap_open_handles,     neap_open_arguments,  neap_open_settings,
+    neap_open_random,       neap_open_system,      neap_open_parameters, neap_open_profile,
+    neap_open_origins,      neap_open_dist,        neap_open_foreign,    neap_open_failures,
+    neap_open_stepping,     neap_open_closures,    neap_open_callbacks,  neap_open_transforms,
+    neap_open_observers,    neap_open_collector,   neap_open_pacer,      neap_open_memory,
+    neap_open_inspection,   neap_open_survey,      neap_open_habits,     neap_open_functions,
+    neap_open_fields,       neap_open_operators,   neap_open_lists,      neap_open_json,
+    neap_open_tensor_files, neap_open_image,       neap_open_readers,    neap_open_events,
+    neap_open_folders,      neap_open_whole_files, neap_open_trace,      neap_open_onnx,
+    neap_open_snapshots,    neap_open_workers,     neap_open_reach,      neap_open_compiled};
 
 static const char private_table_key, modules_key[] = "neap.modules";
 

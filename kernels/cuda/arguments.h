@@ -396,6 +396,29 @@ typedef struct neap_cuda_optimizer_arguments {
   neap_cuda_stepped stepped[NEAP_MAX_STEPPED];
 } neap_cuda_optimizer_arguments;
 
+// script.cu. Its parameters are known by codes.
+enum { NEAP_CUDA_SCRIPT_PARAMETERS = 41 };
+enum { NEAP_CUDA_BY_VALUE, NEAP_CUDA_TO_READ, NEAP_CUDA_TO_WRITE };
+enum {
+  NEAP_CUDA_OTHER,
+  NEAP_CUDA_BOOL,
+  NEAP_CUDA_SIGNED,
+  NEAP_CUDA_UNSIGNED,
+  NEAP_CUDA_FLOAT,
+  NEAP_CUDA_BFLOAT
+};
+#define NEAP_CUDA_PARAMETER(passing, family, size) ((passing) << 8 | (family) << 4 | (int)(size))
+
+typedef union neap_cuda_script_value {
+  void *address;
+  int64_t integer;
+  double real;
+} neap_cuda_script_value;
+
+typedef struct neap_cuda_script_arguments {
+  neap_cuda_script_value values[NEAP_CUDA_SCRIPT_PARAMETERS];
+} neap_cuda_script_arguments;
+
 // tally.cu.
 typedef struct neap_cuda_tally_arguments {
   int64_t *count;

@@ -1,20 +1,7 @@
 // What every CUDA program starts with: element types, conversions, packs and loops. No toolkit header is
 // needed. A program is this, then KERNEL_NAME, VARIANT and the types type0 to type5, then one template.
-#define NEAP_DEVICE_CODE
-#define NEAP_FUNCTION static __device__ __forceinline__
-#define INFINITY __uint_as_float(0x7f800000U)
-#define INT64_MAX 0x7fffffffffffffffLL
-#define INT64_MIN (-INT64_MAX - 1)
-
-typedef signed char int8_t;
-typedef unsigned char uint8_t;
-typedef short int16_t;
-typedef unsigned short uint16_t;
-typedef int int32_t;
-typedef unsigned uint32_t;
-typedef long long int64_t;
-typedef unsigned long long uint64_t;
-
+#include "kernels/cuda/basics.h"
+// These need its types.
 #include "kernels/cuda/arguments.h"
 #include "kernels/cuda/ptx.h"
 
@@ -70,8 +57,7 @@ template <class To, class From> NEAP_FUNCTION To convert(From element) {
   } else if constexpr (is_same<To, element_float16>) {
     return To{float_to_float16((float)value)};
   } else if constexpr (is_same<To, element_bfloat16>) {
-    uint32_t bits = __float_as_uint((float)value);
-    return To{(uint16_t)(value != value ? 0x7fc0U : (bits + 0x7fffU + ((bits >> 16) & 1U)) >> 16)};
+    return To{float_to_bfloat16((float)value)};
   } else if constexpr (is_real<From> && !is_real<To>) {
     return (To)(fabs(value) < (compute_type<From>)0x1p63 ? (int64_t)value : INT64_MIN);
   } else {

@@ -1,4 +1,4 @@
--- Ops that the host has registered, as custom functions. src/api/op.c calls this.
+-- Ops that the host has registered, as custom functions. src/api/op.c and stream_op.c call this.
 local private = ...
 local Function = require "neap.autograd.function"
 local arguments = require "neap.arguments"
@@ -11,7 +11,9 @@ local READS_ARGUMENTS, READS_RESULTS, GRADIENT_USES_OPS, JVP_USES_OPS = 1, 2, 4,
 
 ---@class neap.HostOp
 ---@field forward fun(...: any): ...
----@field gradient fun(argument: integer, ...: any): any
+---@field gradient fun(argument: any, ...: any): any
+---@field code? lightuserdata a stream op has this in place of the functions
+---@field has_gradient? boolean
 ---@field jvp? fun(...: any): ...
 ---@field vmap? fun(...: any): ...
 ---@field rule_flags integer
@@ -77,6 +79,28 @@ local function run_batched(name, op, levels, given)
   return results
 end
 
+---What a stream op's gradient is asked for, by argument. The argument itself may not be kept.
+---@param name string
+---@param op neap.HostOp
+---@param ... any
+---@return neap.ForeignJob[]
+local function requests_for(name, op, ...)
+  local requests = {}
+  for i, value in pairs { ... } do
+    local output = is_tensor(value) and { shape = { table.unpack(value.shape) }, dtype = value.dtype }
+    requests[i] = output and { name = name, code = op.code, role = i, outputs = { output } } or nil
+  end
+  return requests
+end
+
+---@param name string
+---@param op neap.HostOp
+local function add_stream_functions(name, op)
+  local code, launch_foreign = op.code, private.launch_foreign
+  function op.forward(...) return launch_foreign({ name = name, code = code }, ...) end
+  op.gradient = op.has_gradient and launch_foreign or function() error("it has no derivative", 0) end
+end
+
 ---@param name string
 ---@param op neap.HostOp
 ---@return function
@@ -93,6 +117,7 @@ local function forward_of(name, op)
       values[op.arguments + i] = results[i]
     end
     local tensors = {}
+    ctx.requests = op.code and requests_for(name, op, ...)
     for i = 1, count do
       if is_tensor(values[i]) then
         tensors[i] = values[i]
@@ -119,7 +144,8 @@ local function backward_of(name, op)
     for i = 1, op.results do stack[count + i] = grads[i] end
     local answer = {}
     for i = 1, op.arguments do
-      answer[i] = ctx.needs_input_grad[i] and gradient(i, table.unpack(stack, 1, count + op.results))
+      local request = op.code and ctx.requests[i] or i
+      answer[i] = ctx.needs_input_grad[i] and gradient(request, table.unpack(stack, 1, count + op.results))
     end
     return table.unpack(answer, 1, op.arguments)
   end
@@ -146,6 +172,7 @@ return function(neap, name, op)
   neap.ops = neap.ops or {}
   if not name:find "^[%a_][%w_]*$" then fail("neap_register_op: %s is not a Lua name", arguments.show(name)) end
   if neap.ops[name] then fail("neap_register_op: there already is an op '%s'", name) end
+  if op.code then add_stream_functions(name, op) end
   local apply = Function {
     name = name, forward = forward_of(name, op), backward = backward_of(name, op), jvp = jvp_of(name, op),
     generate_vmap_rule = true,

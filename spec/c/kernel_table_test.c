@@ -9,6 +9,7 @@
 #include "core/kernel_table.h"
 #include "cuda_support.h"
 #include "neap/neap.h"
+#include "neap/op.h"
 
 static const char script[] =
     "local device = ...\n"
@@ -44,6 +45,10 @@ static const char script[] =
     "train(a:index_select(1, a[1]:argsort()))\n"
     "train(neap.fft.irfft(neap.fft.rfft(a), 3))\n"
     "a = a:detach()\n"
+    "local source = '__global__ void add(const T *x, T *y) { *y += *x; }'\n"
+    "local add = neap.cuda.kernel { name = 'add', source = source, block = 1, init_value = 0 }\n"
+    "local foreign = device == 'cpu' and neap.ops.copy or add\n"
+    "foreign(a[1][1]:float())\n"
     "a:topk(2); a:cummax(1); a:flip(1); a:nonzero(); neap.bucketize(a, order); a[1]:dot(a[2])\n"
     "a:scatter_reduce(1, order:expand(3, 3), a, 'amax')\n"
     "assert(not pcall(a.scatter_reduce, a, 1, order:expand(3, 3) + 9, a, 'amax'))\n"
@@ -54,6 +59,20 @@ static const char script[] =
     "assert(not pcall(a.index_select, a, 1, order + 9))\n"
     "assert(not pcall(a.scatter, a, 1, order:expand(3, 3) + 9, a))\n"
     "assert(not pcall(F.binary_cross_entropy, a:abs() + 2, a:sigmoid()))\n";
+
+static neap_status describe_as_given(const neap_stream_value *arguments, neap_result_type *results,
+                                     void *data) {
+  (void)arguments, (void)results, (void)data;
+  return NEAP_OK;
+}
+
+// For one float32, on the CPU.
+static neap_status copy_element(void *stream, const neap_stream_value *arguments, const neap_layout *results,
+                                void *data) {
+  (void)stream, (void)data;
+  memcpy(results->data, arguments->tensor.data, sizeof(float));
+  return NEAP_OK;
+}
 
 enum { MOST_ARRAYS = 512 };
 
@@ -81,7 +100,7 @@ typedef struct launch {
 
 // The kernel gets only the arrays and the bytes of options that the table knows of.
 static void copy_launch(launch *self, const neap_array *const *arrays, const void *options) {
-  size_t size = neap_kernels[self->kernel].options_size;
+  size_t size = neap_options_size(self->kernel, options);
   self->options = size ? memcpy(calloc(1, size), options, size) : NULL;
   for (unsigned access; (access = neap_access_of(self->kernel, options, self->count)); self->count++) {
     const neap_array *array = self->arrays[self->count] = arrays[self->count];
@@ -162,6 +181,8 @@ static void test_device(const char *name) {
   luaL_openlibs(L);
   neap_preload(L);
   CHECK(luaL_dostring(L, "collectgarbage 'stop'; return require('neap').zeros(1)") == LUA_OK);
+  CHECK(!neap_register_stream_op(
+      L, &(neap_stream_op){"copy", 1, 1, .describe = describe_as_given, copy_element}));
   neap_ref *ref;
   if (!CHECK(neap_take(L, -1, &ref) == NEAP_OK)) return;
   neap_context *context = ref->array.device->context;

@@ -9,7 +9,14 @@
 #include "simulator.h"
 
 // With few multiprocessors, small arrays already reach the split and grid-striding paths.
-enum { MAX_DEVICES = 8, MAX_NESTING = 8, MULTIPROCESSORS = 2, MAX_WAITING = 1024, MAX_THREADS = 256 };
+enum {
+  MAX_DEVICES = 8,
+  MAX_NESTING = 8,
+  MULTIPROCESSORS = 2,
+  MAX_WAITING = 1024,
+  SHARED_BYTES = 48 << 10,
+  MOST_SHARED_BYTES = 227 << 10
+};
 
 struct CUctx_st {
   int users;
@@ -33,7 +40,7 @@ struct CUevent_st {
 struct CUmod_st {
   void *library;
   simulated_kernel *kernel;
-  int device, waiting_launches;
+  int device, waiting_launches, allowed_shared_bytes;
 };
 
 static struct CUctx_st contexts[MAX_DEVICES];
@@ -84,6 +91,7 @@ CUresult cuDeviceGetAttribute(int *pi, CUdevice_attribute attrib, CUdevice dev) 
   case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: *pi = simulator_architecture() / 10; break;
   case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: *pi = simulator_architecture() % 10; break;
   case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: *pi = MULTIPROCESSORS; break;
+  case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN: *pi = MOST_SHARED_BYTES; break;
   case CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED:
     *pi = !neap_simulator_conditions.lacks_virtual_memory;
     break;
@@ -323,7 +331,8 @@ CUresult cuModuleLoadData(CUmodule *module, const void *image) {
   unlink(path);
   if (!library) simulator_fault("a module did not load: %s", dlerror());
   *module = simulator_allocate(sizeof **module);
-  **module = (struct CUmod_st){library, dlsym(library, "simulated"), simulator_current_device(), 0};
+  **module = (struct CUmod_st){library, dlsym(library, "simulated"), simulator_current_device(),
+                               .allowed_shared_bytes = SHARED_BYTES};
   neap_simulator_counts.modules++;
   return CUDA_SUCCESS;
 }
@@ -331,6 +340,24 @@ CUresult cuModuleLoadData(CUmodule *module, const void *image) {
 CUresult cuModuleGetFunction(CUfunction *hfunc, CUmodule hmod, const char *name) {
   *hfunc = (CUfunction)hmod;
   return dlsym(hmod->library, name) ? CUDA_SUCCESS : CUDA_ERROR_NOT_FOUND;
+}
+
+CUresult cuFuncGetAttribute(int *pi, CUfunction_attribute attrib, CUfunction hfunc) {
+  const simulated_kernel *kernel = ((CUmodule)hfunc)->kernel;
+  if (attrib != CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES)
+    simulator_fault("function attribute %d is not simulated", (int)attrib);
+  *pi = (int)(kernel->shared_end - kernel->shared_start);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuFuncSetAttribute(CUfunction hfunc, CUfunction_attribute attrib, int value) {
+  int fixed = 0;
+  cuFuncGetAttribute(&fixed, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, hfunc);
+  if (attrib != CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES || value < 0 ||
+      value > MOST_SHARED_BYTES - fixed)
+    return CUDA_ERROR_INVALID_VALUE;
+  ((CUmodule)hfunc)->allowed_shared_bytes = value;
+  return CUDA_SUCCESS;
 }
 
 CUresult cuModuleUnload(CUmodule hmod) {
@@ -348,14 +375,14 @@ CUresult cuModuleUnload(CUmodule hmod) {
 
 typedef struct launch {
   CUmodule module;
-  simulated_index grid;
-  unsigned threads;
+  simulated_index grid, block;
+  unsigned shared_bytes;
   _Alignas(16) char argument[4096]; // the most that every GPU takes
 } launch;
 
 static void run_launch(const void *data) {
   const launch *job = data;
-  simulator_run_grid(job->module->kernel, job->grid, job->threads, job->argument);
+  simulator_run_grid(job->module->kernel, job->grid, job->block, job->shared_bytes, job->argument);
   job->module->waiting_launches--;
 }
 
@@ -363,15 +390,16 @@ simulator_work *simulator_launch(const CUDA_KERNEL_NODE_PARAMS *parameters, CUst
   launch job;
   job.module = (CUmodule)parameters->func;
   job.grid = (simulated_index){parameters->gridDimX, parameters->gridDimY, parameters->gridDimZ};
-  job.threads = parameters->blockDimX;
+  job.block = (simulated_index){parameters->blockDimX, parameters->blockDimY, parameters->blockDimZ};
+  job.shared_bytes = parameters->sharedMemBytes;
+  uint64_t threads = (uint64_t)job.block.x * job.block.y * job.block.z;
   size_t size = job.module->kernel->argument_size, job_size = offsetof(launch, argument) + size;
   if (job.module->device != simulator_current_device())
     simulator_fault("a kernel is launched in another context");
-  if (parameters->blockDimY != 1 || parameters->blockDimZ != 1 || job.threads % 32 ||
-      parameters->sharedMemBytes || parameters->extra)
-    simulator_fault("only blocks of whole warps along x, with static shared memory, are simulated");
+  if (parameters->extra) simulator_fault("arguments in `extra` are not simulated");
   if (job.grid.x - 1 >= INT32_MAX || job.grid.y - 1 >= UINT16_MAX || job.grid.z - 1 >= UINT16_MAX ||
-      job.threads - 1 >= MAX_THREADS || size > sizeof job.argument)
+      threads - 1 >= job.module->kernel->most_threads || job.block.z > 64 ||
+      job.shared_bytes > (unsigned)job.module->allowed_shared_bytes || size > sizeof job.argument)
     return NULL;
   memcpy(job.argument, parameters->kernelParams[0], size);
   simulator_work *work = stream ? simulator_queue(stream, run_launch, &job, job_size)

@@ -78,6 +78,20 @@ static path inside(nvrtcProgram program, const char *name) {
   return result;
 }
 
+// Writes the text up to its last `extern __shared__ TYPE NAME[]`, which C++ has no form for. Returns the
+// rest.
+static const char *write_dynamic_shared(FILE *stream, const char *text) {
+  static const char marker[] = "extern __shared__";
+  for (const char *start, *end; (start = strstr(text, marker)) && (end = strstr(start, "[]"));
+       text = end + 2) {
+    const char *type = start + strlen(marker), *name = end;
+    while (name > type && !strchr(" *", name[-1])) name--;
+    fprintf(stream, "%.*s%.*s*%.*s = simulated_dynamic_shared()", (int)(start - text), text,
+            (int)(name - type), type, (int)(end - name), name);
+  }
+  return text;
+}
+
 static void write_file(nvrtcProgram program, const char *name, const char *text, const char *ending) {
   path file = inside(program, name);
   for (char *slash = file.text + strlen(program->folder.text); (slash = strchr(slash + 1, '/'));) {
@@ -86,7 +100,8 @@ static void write_file(nvrtcProgram program, const char *name, const char *text,
     *slash = '/';
   }
   FILE *stream = fopen(file.text, "we");
-  if (!stream || fprintf(stream, "%s%s", text, ending) < 0 || fclose(stream) != 0)
+  if (!stream || fprintf(stream, "%s%s", write_dynamic_shared(stream, text), ending) < 0 ||
+      fclose(stream) != 0)
     simulator_fault("cannot write %s", file.text);
 }
 
@@ -115,7 +130,10 @@ nvrtcResult nvrtcCreateProgram(nvrtcProgram *prog, const char *src, const char *
     bool is_ptx = strcmp(includeNames[i], "kernels/cuda/ptx.h") == 0;
     write_file(program, includeNames[i], is_ptx ? "#include <ptx.h>\n" : headers[i], "");
   }
-  write_file(program, "program.cpp", src, "\nEXPORT_KERNEL(KERNEL_NAME)\n");
+  write_file(program, "program.cpp", src,
+             strstr(src, "NEAP_THREADS")
+                 ? "\n#define MOST_THREADS NEAP_THREADS\nEXPORT_KERNEL(KERNEL_NAME)\n"
+                 : "\n#define MOST_THREADS NEAP_CUDA_BLOCK\nEXPORT_KERNEL(KERNEL_NAME)\n");
   return NVRTC_SUCCESS;
 }
 

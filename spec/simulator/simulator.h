@@ -118,8 +118,8 @@ void simulator_close_memory(void);
 // Fills memory with a pattern that is NaN in every floating dtype, and huge as an integer.
 void simulator_spoil(void *address, size_t bytes);
 
-void simulator_run_grid(simulated_kernel *kernel, simulated_index grid, unsigned threads,
-                        const void *argument);
+void simulator_run_grid(simulated_kernel *kernel, simulated_index grid, simulated_index block,
+                        size_t shared_bytes, const void *argument);
 
 // Elements of the libraries' operands. With `is_tf32`, a float32 loses the bits that tensor cores drop.
 size_t simulator_element_size(cudaDataType type);

@@ -1,10 +1,12 @@
 // A block's threads, as fibers that switch only at barriers and shuffles. Each warp runs as far ahead as it
 // can, so that a missing barrier shows in one order of the threads or in the other.
+#include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 
 #include "simulator.h"
 
-enum { WARP = 32, MAX_THREADS = 256, STACK_BYTES = 128 << 10, SAVED_REGISTERS = 6 };
+enum { WARP = 32, MAX_THREADS = 1024, STACK_BYTES = 128 << 10, SAVED_REGISTERS = 6 };
 
 typedef enum state { UNSTARTED, AT_SHUFFLE, AT_BARRIER, FINISHED } state;
 
@@ -71,17 +73,21 @@ static void start(fiber *thread) {
 static void resume(unsigned number) {
   running = &fibers[number];
   if (running->state == UNSTARTED) start(running);
-  running_kernel->thread.x = number;
+  simulated_index size = running_kernel->block_size;
+  running_kernel->thread =
+      size.y == 1 && size.z == 1
+          ? (simulated_index){number, 0, 0}
+          : (simulated_index){number % size.x, number / size.x % size.y, number / size.x / size.y};
   simulator_switch(&scheduler, running->saved);
   if (running->state == FINISHED) spare_stacks[spare_count++] = running->stack;
 }
 
-static void run_warp(unsigned first, bool is_reversed) {
+static void run_warp(unsigned first, unsigned count, bool is_reversed) {
   fiber *lanes = &fibers[first];
   for (;;) {
     int shuffling = 0;
-    for (unsigned turn = 0; turn < WARP; turn++) {
-      unsigned lane = is_reversed ? WARP - 1 - turn : turn;
+    for (unsigned turn = 0; turn < count; turn++) {
+      unsigned lane = is_reversed ? count - 1 - turn : turn;
       resume(first + lane);
       shuffling += lanes[lane].state == AT_SHUFFLE;
     }
@@ -96,8 +102,10 @@ static void run_block(unsigned threads, bool is_reversed) {
                   (size_t)(running_kernel->shared_end - running_kernel->shared_start));
   for (unsigned number = 0; number < threads; number++) fibers[number].state = UNSTARTED;
   for (;;) {
-    for (unsigned turn = 0; turn < threads; turn += WARP)
-      run_warp(is_reversed ? threads - WARP - turn : turn, is_reversed);
+    for (unsigned turn = 0; turn < threads; turn += WARP) {
+      unsigned first = is_reversed ? (threads - 1) / WARP * WARP - turn : turn;
+      run_warp(first, threads - first < WARP ? threads - first : WARP, is_reversed);
+    }
     unsigned waiting = 0;
     for (unsigned number = 0; number < threads; number++) waiting += fibers[number].state == AT_BARRIER;
     if (waiting == 0) return;
@@ -105,19 +113,26 @@ static void run_block(unsigned threads, bool is_reversed) {
   }
 }
 
-void simulator_run_grid(simulated_kernel *kernel, simulated_index grid, unsigned threads,
-                        const void *argument) {
+void simulator_run_grid(simulated_kernel *kernel, simulated_index grid, simulated_index block_size,
+                        size_t shared_bytes, const void *argument) {
   bool is_reversed = simulator_is_reversed();
   running_kernel = kernel;
   running_argument = argument;
   kernel->grid_size = grid;
-  kernel->block_size = (simulated_index){threads, 1, 1};
+  kernel->block_size = block_size;
+  static const char margin[64] = "the margin after a block's dynamic shared memory";
+  kernel->dynamic_shared = simulator_allocate(shared_bytes + sizeof margin);
+  memcpy(kernel->dynamic_shared + shared_bytes, margin, sizeof margin);
   kernel->barrier = barrier;
   kernel->shuffle = shuffle;
   uint64_t blocks = (uint64_t)grid.x * grid.y * grid.z;
   for (uint64_t turn = 0; turn < blocks; turn++) {
     uint64_t block = is_reversed ? blocks - 1 - turn : turn;
     kernel->block = (simulated_index){block % grid.x, block / grid.x % grid.y, block / grid.x / grid.y};
-    run_block(threads, is_reversed);
+    simulator_spoil(kernel->dynamic_shared, shared_bytes);
+    run_block(block_size.x * block_size.y * block_size.z, is_reversed);
   }
+  if (memcmp(kernel->dynamic_shared + shared_bytes, margin, sizeof margin) != 0)
+    simulator_fault("a kernel wrote past its dynamic shared memory");
+  free(kernel->dynamic_shared);
 }

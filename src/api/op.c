@@ -1,10 +1,8 @@
 // Ops by name, and the host's own. lua/neap/host_op.lua gives those their history.
-#include "neap/op.h"
+#include "api/op.h"
 
 #include <limits.h>
 #include <string.h>
-
-#include "api/entry.h"
 
 #include "binding/standard.h"
 
@@ -137,23 +135,27 @@ static void set_callback(lua_State *L, neap_state *state, const char *key, lua_C
   lua_setfield(L, -2, key);
 }
 
+void neap_begin_host_op(lua_State *L, const char *name, int arguments, int results, unsigned flags) {
+  neap_require(L, "neap.host_op");
+  neap_require(L, "neap");
+  lua_pushstring(L, name);
+  lua_newtable(L);
+  neap_set_integer(L, "arguments", arguments);
+  neap_set_integer(L, "results", results);
+  neap_set_integer(L, "flags", flags);
+}
+
 static int register_op(lua_State *L, neap_state *state, void *data) {
   const definition *self = data;
   const neap_host_op *op = &self->op;
   *(definition *)lua_newuserdatauv(L, sizeof *self, 0) = *self;
   lua_pushstring(L, op->name);
-  neap_require(L, "neap.host_op");
-  neap_require(L, "neap");
-  lua_pushvalue(L, 2);
-  lua_newtable(L);
+  neap_begin_host_op(L, op->name, op->arguments, op->results, op->flags);
   set_callback(L, state, "forward", run_forward);
   set_callback(L, state, "gradient", run_gradient);
   if (self->rules.jvp) set_callback(L, state, "jvp", run_jvp);
   if (self->rules.vmap) set_callback(L, state, "vmap", run_vmap);
   neap_set_integer(L, "rule_flags", self->rules.flags);
-  neap_set_integer(L, "arguments", op->arguments);
-  neap_set_integer(L, "results", op->results);
-  neap_set_integer(L, "flags", op->flags);
   lua_call(L, 3, 0);
   return 0;
 }

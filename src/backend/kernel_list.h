@@ -14,7 +14,7 @@
   X(SPARSE_MAX, sparse_max) X(LATTICE_PATHS, lattice_paths) X(LATTICE_FLOW, lattice_flow)                    \
   X(STANDARDIZE, standardize) X(STANDARDIZE_GRAD, standardize_grad) X(ATTENTION, attention)                  \
   X(ATTENTION_GRAD, attention_grad) X(RECURRENT, recurrent) X(RECURRENT_GRAD, recurrent_grad) X(STEP, step)  \
-  X(EIG, eig) X(PIVOT, pivot)                                                                                \
+  X(EIG, eig) X(PIVOT, pivot) X(FOREIGN, foreign)                                                            \
   X(SVD, svd) X(QR, qr) X(EIGH, eigh) X(CHOLESKY, cholesky) X(LU, lu) X(LU_SOLVE, lu_solve)                  \
   X(TRIANGULAR_SOLVE, triangular_solve) X(JOINT_NORM, joint_norm) X(RESCALE, rescale)
 // Ops compose these on a GPU.

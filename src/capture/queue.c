@@ -7,7 +7,7 @@
 #include "core/address.h"
 
 // Past these, the queue runs what it has.
-enum { MAX_LAUNCHES = 1 << 16, MAX_SLOTS = 1 << 17, MAX_INHERITED_BYTES = 256 << 20 };
+enum { MAX_LAUNCHES = 1 << 16, MAX_SLOTS = 1 << 17, MAX_WORDS = 1 << 24, MAX_INHERITED_BYTES = 256 << 20 };
 // Past these, a call is not replayed.
 enum { MAX_CHECKED_BYTES = 256, MAX_CONSTANT_BYTES = 1 << 20 };
 
@@ -279,7 +279,7 @@ static bool launch(neap_kernel_id kernel, const neap_array *const *arrays, const
       return launch_at_once(context, "uses memory that the host program or a worker shares; pass in a clone",
                             kernel, arrays, options);
   if ((queue->trace.launch_count >= MAX_LAUNCHES || queue->trace.slot_count >= MAX_SLOTS ||
-       queue->inherited_bytes >= MAX_INHERITED_BYTES) &&
+       queue->trace.word_count >= MAX_WORDS || queue->inherited_bytes >= MAX_INHERITED_BYTES) &&
       !drain(context, "fills the queue; compile one step, and loop outside"))
     return false;
   if (device->backend->is_host &&
@@ -290,7 +290,7 @@ static bool launch(neap_kernel_id kernel, const neap_array *const *arrays, const
   for (int i = 0; i < count; i++)
     if (arrays[i] && arrays[i]->storage && neap_queue_slot_of(queue, arrays[i]->storage) < 0) return false;
   neap_traced traced = {kernel, .count = (uint32_t)count,
-                        .options_size = (uint32_t)neap_kernels[kernel].options_size, .device = device};
+                        .options_size = (uint32_t)neap_options_size(kernel, options), .device = device};
   if (!begin_launch(queue, traced, options)) return false;
   for (int i = 0; i < count; i++) {
     const neap_array *array = arrays[i];

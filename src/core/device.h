@@ -73,6 +73,9 @@ struct neap_backend {
   const struct neap_chainer *chainer; // NULL if it fuses no launches; see capture/chain.h
   const struct neap_grapher *grapher; // NULL if it has no graphs; see capture/graph.h
   neap_kernel *const *kernels;        // by neap_kernel_id; NULL for one that the backend lacks
+  // NULL, or it compiles the source of a NEAP_KERNEL_FOREIGN and checks the launch, whose arrays need no
+  // bytes.
+  neap_kernel *check_source;
   // Fills at most NEAP_MAX_CACHES entries and returns how many.
   int (*describe_caches)(neap_device *device, neap_cache_info *caches);
 };

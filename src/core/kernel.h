@@ -204,6 +204,10 @@ typedef enum neap_kernel_id {
   // the last pivot to the first. It makes LU's swaps among `rows`, or undoes them; see kernels/pivots.h.
   NEAP_KERNEL_PIVOT,
 
+  // {outputs..., inputs?...}, neap_foreign_options; see foreign.h. Inputs may be numbers. All arrays are
+  // contiguous, and any but the first may be empty.
+  NEAP_KERNEL_FOREIGN,
+
   NEAP_KERNEL_COUNT
 } neap_kernel_id;
 

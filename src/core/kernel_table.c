@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "core/foreign.h"
 #include "kernels/cells.h"
 #include "kernels/formula_ids.h"
 #include "kernels/optimizers.h"
@@ -40,6 +41,16 @@ static int count_operands(const void *map) {
 static int count_normed(const void *norm) { return ((const neap_joint_norm_options *)norm)->count; }
 static int count_rescaled(const void *rescale) { return ((const neap_rescale_options *)rescale)->count; }
 static int count_stepped(const void *step) { return ((const neap_step_options *)step)->parameters; }
+
+static int count_foreign(const void *options) {
+  const neap_foreign_options *foreign = options;
+  return foreign->outputs + foreign->inputs;
+}
+static char foreign_letter(const void *options, int place) {
+  const neap_foreign_options *foreign = options;
+  return "WUr"[place < foreign->outputs ? foreign->is_filled : 2];
+}
+static size_t source_size(const void *foreign) { return ((const neap_foreign_options *)foreign)->length + 1; }
 
 #define OPTIONS(type) .options_size = sizeof(type)
 #define WHEN(type, member, letters) .flag = offsetof(type, member), .flagged_arrays = letters
@@ -125,6 +136,8 @@ const neap_kernel_info neap_kernels[NEAP_KERNEL_COUNT] = {
                             .batching = NEAP_MORE_MATRICES},
   [NEAP_KERNEL_TRIANGULAR_SOLVE] = {"triangular_solve", "UUR", OPTIONS(neap_solve_options), FACTORING,
                                     .batching = NEAP_MORE_MATRICES},
+  [NEAP_KERNEL_FOREIGN] = {"foreign", "(r)", count_foreign, .letter = foreign_letter, OPTIONS(neap_foreign_options),
+                           .text_size = source_size},
 };
 // clang-format on
 
@@ -136,6 +149,7 @@ static char letter_of(const neap_kernel_info *info, const void *options, int pla
   if (!info->repeats) return 0;
   const char *group = letters + before + 1;
   int length = (int)strcspn(group, ")"), after = place - before - length * info->repeats(options);
+  if (after < 0 && info->letter) return info->letter(options, place);
   if (after < 0) return group[(place - before) % length];
   return after < (int)strlen(group + length + 1) ? group[length + 1 + after] : '\0';
 }
@@ -146,6 +160,11 @@ int neap_array_count(neap_kernel_id kernel, const void *options) {
   if (!info->repeats) return letters;
   int group = (int)strcspn(strchr(info->arrays, '(') + 1, ")");
   return letters - 2 + group * (info->repeats(options) - 1);
+}
+
+size_t neap_options_size(neap_kernel_id kernel, const void *options) {
+  const neap_kernel_info *info = &neap_kernels[kernel];
+  return info->options_size + (info->text_size ? info->text_size(options) : 0);
 }
 
 unsigned neap_access_of(neap_kernel_id kernel, const void *options, int place) {

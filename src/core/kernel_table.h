@@ -24,8 +24,10 @@ typedef struct neap_kernel_info {
   int (*repeats)(const void *options);
   const char *flagged_arrays; // NULL, or what replaces `arrays` when the options' bool at `flag` is true
   size_t flag;
+  char (*letter)(const void *options, int place); // NULL, or it says which letter each repeat really has
 
   size_t options_size;
+  size_t (*text_size)(const void *options); // NULL, or how many bytes follow the options
   bool can_fail;       // on the values in its arrays: at once on the CPU, and late on a GPU
   neap_estimate *cost; // NULL if it costs what any launch does
 
@@ -42,6 +44,7 @@ extern const uint8_t neap_formula_arities[];
 enum { NEAP_IS_READ = 1, NEAP_IS_WRITTEN = 2, NEAP_IS_OPTIONAL = 4 };
 
 int neap_array_count(neap_kernel_id kernel, const void *options);
+size_t neap_options_size(neap_kernel_id kernel, const void *options);
 // Those bits for one of a launch's arrays, or 0 after the last.
 unsigned neap_access_of(neap_kernel_id kernel, const void *options, int place);
 

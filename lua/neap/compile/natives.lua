@@ -44,6 +44,7 @@ know_all("passes", private, [[add_hook remove_hook record_custom last_write keep
   number_in stand_in adopt without_history tangent_of set_tangent
   storage_facts innermost_vmap vmaps_of survey_graph open_vmaps live checkpoint mark_random
   rewind_random is_generator running_site set_tracing vouch forbid_replay]])
+know("passes", private.launch_foreign)
 know("forwards", private.call_compiled)
 know_all("passes", private.dist, "join joined_rank")
 know_all("passes", private.debug, "getmetatable")

@@ -9,7 +9,9 @@ extern "C" __attribute__((visibility("hidden"))) char __bss_start[], _end[];
 #define __device__
 #define __forceinline__ inline
 #define __grid_constant__
+#define __host__
 #define __launch_bounds__(...)
+#define __align__(bytes) __attribute__((aligned(bytes)))
 #define __shared__ static // blocks run one after another, and the simulator spoils the statics between them
 #define threadIdx simulated.thread
 #define blockIdx simulated.block
@@ -19,9 +21,11 @@ extern "C" __attribute__((visibility("hidden"))) char __bss_start[], _end[];
 
 #define UNARY(name)                                                                                          \
   static inline float name(float a) { return __builtin_##name##f(a); }                                       \
+  static inline float name##f(float a) { return __builtin_##name##f(a); }                                    \
   static inline double name(double a) { return __builtin_##name(a); }
 #define BINARY(name)                                                                                         \
   static inline float name(float a, float b) { return __builtin_##name##f(a, b); }                           \
+  static inline float name##f(float a, float b) { return __builtin_##name##f(a, b); }                        \
   static inline double name(double a, double b) { return __builtin_##name(a, b); }
 // clang-format off
 UNARY(acos) UNARY(acosh) UNARY(asin) UNARY(asinh) UNARY(atan) UNARY(atanh) UNARY(cbrt) UNARY(ceil) UNARY(cos)
@@ -42,6 +46,7 @@ BINARY(pow)
 static inline unsigned __float_as_uint(float value) { return __builtin_bit_cast(unsigned, value); }
 static inline long long __double_as_longlong(double value) { return __builtin_bit_cast(long long, value); }
 static inline float __fmul_rn(float a, float b) { return a * b; }
+static inline float rsqrtf(float a) { return 1 / sqrt(a); }
 static inline double rsqrt(double a) { return 1 / sqrt(a); }
 static inline double __dmul_rn(double a, double b) { return a * b; }
 static inline unsigned long long __umul64hi(unsigned long long a, unsigned long long b) {
@@ -52,9 +57,17 @@ static inline unsigned atomicCAS(unsigned *address, unsigned expected, unsigned 
   return __sync_val_compare_and_swap(address, expected, value);
 }
 
-static inline unsigned long long atomicAdd(unsigned long long *address, unsigned long long value) {
-  return __sync_fetch_and_add(address, value);
+// Threads switch only at barriers and shuffles.
+template <class Value, class Amount> static inline Value atomicAdd(Value *address, Amount amount) {
+  Value old = *address;
+  *address = old + (Value)amount;
+  return old;
 }
+
+// The stand-in for NVRTC turns an `extern __shared__` array into a pointer that is set from this.
+struct simulated_dynamic_shared {
+  template <class Element> operator Element *() const { return (Element *)simulated.dynamic_shared; }
+};
 
 static inline void __syncthreads() { simulated.barrier(); }
 
@@ -75,10 +88,15 @@ template <class Value> static inline Value __shfl_up_sync(unsigned mask, Value v
   return __shfl_sync(mask, value, (int)(threadIdx.x % 32 < distance ? threadIdx.x : threadIdx.x - distance));
 }
 
+template <class Value> static inline Value __shfl_down_sync(unsigned mask, Value value, unsigned distance) {
+  return __shfl_sync(mask, value,
+                     (int)(threadIdx.x % 32 + distance > 31 ? threadIdx.x : threadIdx.x + distance));
+}
+
 template <class Argument> Argument argument_of(void (*)(Argument));
 
 // Follows the program's text. A program has one kernel, which takes one struct.
 #define EXPORT_KERNEL(kernel)                                                                                \
   typedef decltype(argument_of(kernel)) simulated_argument;                                                  \
   static void simulated_run(const void *argument) { kernel(*(const simulated_argument *)argument); }         \
-  simulated_kernel simulated = {simulated_run, sizeof(simulated_argument), __bss_start, _end};
+  simulated_kernel simulated = {simulated_run, sizeof(simulated_argument), __bss_start, _end, MOST_THREADS};

@@ -10,9 +10,11 @@ typedef struct simulated_kernel {
   void (*run)(const void *argument);
   unsigned long argument_size;
   char *shared_start, *shared_end;
+  unsigned most_threads;
 
   // Set by the simulator for the running thread.
   simulated_index thread, block, block_size, grid_size;
+  char *dynamic_shared;
   void (*barrier)(void);
   unsigned long long (*shuffle)(unsigned mask, unsigned long long value, int source_lane);
 } simulated_kernel;

@@ -1,5 +1,6 @@
 #include "backend/backends.h"
 #include "backend/cuda/chain.h"
+#include "backend/cuda/foreign.h"
 #include "backend/cuda/graph.h"
 #include "backend/cuda/launch.h"
 
@@ -36,5 +37,6 @@ const neap_backend neap_cuda_backend = {
     .chainer = &neap_cuda_chainer,
     .grapher = &neap_cuda_grapher,
     .kernels = kernels,
+    .check_source = neap_cuda_check_source,
     .describe_caches = describe_caches,
 };

@@ -58,8 +58,9 @@ static void keep_first(const neap_driver *driver, neap_graph *graph, size_t coun
 }
 
 static CUresult launch_kernel(const neap_gpu *gpu, neap_cuda_kernel_call call, void *arguments) {
-  return gpu->driver->cuLaunchKernel(call.function, call.blocks, call.splits, 1, call.threads, 1, 1, 0,
-                                     gpu->stream, &arguments, NULL);
+  return gpu->driver->cuLaunchKernel(call.function, call.grid[0], call.grid[1], call.grid[2], call.block[0],
+                                     call.block[1], call.block[2], call.shared_bytes, gpu->stream, &arguments,
+                                     NULL);
 }
 
 void neap_cuda_stop_recording(neap_gpu *gpu, const char *cause) {
@@ -113,8 +114,9 @@ CUresult neap_cuda_queue_kernel(neap_gpu *gpu, neap_cuda_kernel_call call, void 
   command *next = is_recording(gpu) ? next_command(gpu, NULL, size) : NULL;
   if (!next) return gpu->recording ? CUDA_SUCCESS : launch_kernel(gpu, call, arguments);
   gpu->recording->noted++;
-  if (next->kernel.function == call.function && next->kernel.blocks == call.blocks &&
-      next->kernel.splits == call.splits && next->kernel.threads == call.threads &&
+  if (next->kernel.function == call.function && next->kernel.shared_bytes == call.shared_bytes &&
+      memcmp(next->kernel.grid, call.grid, sizeof call.grid) == 0 &&
+      memcmp(next->kernel.block, call.block, sizeof call.block) == 0 &&
       memcmp(next->arguments, arguments, size) == 0)
     return CUDA_SUCCESS;
   memcpy(next->arguments, arguments, size);
@@ -169,12 +171,13 @@ int neap_cuda_queue_routine(neap_gpu *gpu, const neap_cuda_routine *routine, con
 
 static CUDA_KERNEL_NODE_PARAMS node_parameters(command *self) {
   return (CUDA_KERNEL_NODE_PARAMS){.func = self->kernel.function,
-                                   .gridDimX = self->kernel.blocks,
-                                   .gridDimY = self->kernel.splits,
-                                   .gridDimZ = 1,
-                                   .blockDimX = self->kernel.threads,
-                                   .blockDimY = 1,
-                                   .blockDimZ = 1,
+                                   .gridDimX = self->kernel.grid[0],
+                                   .gridDimY = self->kernel.grid[1],
+                                   .gridDimZ = self->kernel.grid[2],
+                                   .blockDimX = self->kernel.block[0],
+                                   .blockDimY = self->kernel.block[1],
+                                   .blockDimZ = self->kernel.block[2],
+                                   .sharedMemBytes = self->kernel.shared_bytes,
                                    .kernelParams = &self->arguments};
 }
 

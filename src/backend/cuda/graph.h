@@ -8,7 +8,7 @@ extern const neap_grapher neap_cuda_grapher;
 
 typedef struct neap_cuda_kernel_call {
   CUfunction function;
-  unsigned blocks, splits, threads;
+  unsigned grid[3], block[3], shared_bytes;
 } neap_cuda_kernel_call;
 
 // A library's call. Its arguments are plain bytes that decide all it does, and the result is its status.

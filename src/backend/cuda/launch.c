@@ -20,67 +20,85 @@ typedef struct kernel_key {
   uint64_t definitions; // their hash
 } kernel_key;
 
-typedef struct loaded_kernel {
-  CUmodule module;
-  CUfunction function;
-} loaded_kernel;
-
 static void unload_kernel(void *owner, void *value) {
   neap_gpu *gpu = owner;
   neap_cuda_clear_graphs(gpu);
   gpu->driver->cuStreamSynchronize(gpu->stream);
-  gpu->driver->cuModuleUnload(((loaded_kernel *)value)->module);
+  gpu->driver->cuModuleUnload(((neap_cuda_kernel *)value)->module);
 }
 
 neap_cache neap_cuda_kernel_cache(neap_gpu *gpu) {
   return (neap_cache){.key_size = sizeof(kernel_key),
-                      .value_size = sizeof(loaded_kernel),
+                      .value_size = sizeof(neap_cuda_kernel),
                       .max_entries = MAX_LOADED_KERNELS,
                       .release = unload_kernel,
                       .owner = gpu};
 }
 
-static const loaded_kernel *load_kernel(neap_device *device, const kernel_key *key, const char *definitions) {
-  const neap_cuda_program *program = &key->program;
+static CUresult allow_all_shared_memory(const neap_gpu *gpu, neap_cuda_kernel *kernel) {
+  const neap_driver *driver = gpu->driver;
+  int most = 0, fixed = 0;
+  CUresult result =
+      driver->cuDeviceGetAttribute(&most, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, gpu->device);
+  if (!result)
+    result = driver->cuFuncGetAttribute(&fixed, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, kernel->function);
+  kernel->shared_room = most - fixed;
+  return result ? result
+                : driver->cuFuncSetAttribute(
+                      kernel->function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, kernel->shared_room);
+}
+
+const neap_cuda_kernel *neap_cuda_find_kernel(neap_device *device, const neap_cuda_program *program,
+                                              const neap_cuda_definitions *definitions) {
   neap_gpu *gpu = neap_gpu_of(device);
-  void *cubin = definitions ? neap_cuda_compile_defined(device->context, program, definitions, gpu->target)
-                            : neap_cuda_compile_in_batch(device->context, program, gpu->target);
+  kernel_key key = {*program, definitions->hash};
+  const neap_cuda_kernel *found = neap_cache_find(&gpu->kernels, &key);
+  if (found) return found;
+  void *cubin = definitions->text
+                    ? neap_cuda_compile_defined(device->context, program, definitions->text, gpu->target)
+                    : neap_cuda_compile_in_batch(device->context, program, gpu->target);
   if (!cubin) return NULL;
-  loaded_kernel kernel;
+  const neap_cuda_script_image *script = neap_cuda_is_script(program) ? cubin : NULL;
+  neap_cuda_kernel kernel = {0};
+  if (script) kernel.signature = script->signature;
   neap_cuda_kernel_name name = neap_cuda_name_kernel(program);
-  CUresult result = gpu->driver->cuModuleLoadData(&kernel.module, cubin);
+  CUresult result =
+      gpu->driver->cuModuleLoadData(&kernel.module, script ? (const void *)script->image : cubin);
   if (result == CUDA_SUCCESS) {
     result = gpu->driver->cuModuleGetFunction(&kernel.function, kernel.module, name.text);
+    if (result == CUDA_SUCCESS && script) result = allow_all_shared_memory(gpu, &kernel);
     if (result != CUDA_SUCCESS) unload_kernel(gpu, &kernel);
   }
   free(cubin); // only now, since the driver loads a function when it is asked for
   if (!neap_cuda_check(device, result, "loading a kernel")) return NULL;
-  return neap_cache_insert(&gpu->kernels, device->context, key, &kernel);
+  return neap_cache_insert(&gpu->kernels, device->context, &key, &kernel);
 }
 
-static bool queue(neap_device *device, const kernel_key *key, const char *definitions, neap_cuda_grid grid,
-                  void *arguments, size_t size) {
+static bool queue(neap_device *device, const neap_cuda_program *program,
+                  const neap_cuda_definitions *definitions, neap_cuda_grid grid, void *arguments,
+                  size_t size) {
   neap_gpu *gpu = neap_gpu_of(device);
-  const loaded_kernel *kernel = neap_cache_find(&gpu->kernels, key);
-  if (!kernel) kernel = load_kernel(device, key, definitions);
+  const neap_cuda_kernel *kernel = neap_cuda_find_kernel(device, program, definitions);
   if (!kernel) return false;
   int64_t blocks = neap_clamp(grid.blocks, 1, (int64_t)gpu->multiprocessors * MAX_BLOCKS_PER_MULTIPROCESSOR);
-  neap_cuda_kernel_call call = {kernel->function, (unsigned)blocks, (unsigned)grid.splits,
-                                (unsigned)grid.threads};
+  neap_cuda_kernel_call call = {
+      kernel->function, {(unsigned)blocks, (unsigned)grid.splits, 1}, {(unsigned)grid.threads, 1, 1}, 0};
   return neap_cuda_check(device, neap_cuda_queue_kernel(gpu, call, arguments, size), "launching a kernel");
+}
+
+bool neap_cuda_has_made_room(neap_device *device) {
+  if (!device->context->out_of_memory) return false;
+  neap_clear_error(device->context);
+  neap_free_all_spare(device);
+  return true;
 }
 
 bool neap_cuda_launch_defined(neap_device *device, const neap_cuda_program *program,
                               const neap_cuda_definitions *definitions, neap_cuda_grid grid, void *arguments,
                               size_t size) {
   if (!neap_cuda_enter(device)) return false;
-  kernel_key key = {*program, definitions->hash};
-  bool ok = queue(device, &key, definitions->text, grid, arguments, size);
-  if (!ok && device->context->out_of_memory) { // for the kernel's code, or its threads' stacks
-    neap_clear_error(device->context);
-    neap_free_all_spare(device);
-    ok = queue(device, &key, definitions->text, grid, arguments, size);
-  }
+  bool ok = queue(device, program, definitions, grid, arguments, size) ||
+            (neap_cuda_has_made_room(device) && queue(device, program, definitions, grid, arguments, size));
   neap_cuda_leave(device);
   return ok;
 }

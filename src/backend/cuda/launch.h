@@ -16,6 +16,21 @@ typedef struct neap_cuda_grid {
   int splits; // gridDim.y
 } neap_cuda_grid;
 
+typedef struct neap_cuda_kernel {
+  struct CUmod_st *module;
+  struct CUfunc_st *function;
+  // Of a script's kernel.
+  neap_cuda_signature signature;
+  int shared_room; // the bytes of shared memory that a launch may add
+} neap_cuda_kernel;
+
+// Inside the context: the kernel, compiled and loaded if need be. It lasts until the next is loaded.
+const neap_cuda_kernel *neap_cuda_find_kernel(neap_device *device, const neap_cuda_program *program,
+                                              const neap_cuda_definitions *definitions);
+// After a failure: if it was for lack of room, for a kernel's code or its threads' stacks, this clears the
+// error and frees what neap can spare.
+bool neap_cuda_has_made_room(neap_device *device);
+
 // Queues the program's kernel, compiling and loading it first if need be. It allocates no storage.
 bool neap_cuda_launch(neap_device *device, const neap_cuda_program *program, neap_cuda_grid grid,
                       void *arguments, size_t size);

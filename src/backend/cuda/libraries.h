@@ -45,7 +45,7 @@ cusolverStatus_t cusolverDnXgeev(cusolverDnHandle_t, cusolverDnParams_t, cusolve
   X(cuMemMap) X(cuMemUnmap) X(cuMemSetAccess) X(cuStreamBeginCapture) X(cuStreamEndCapture) X(cuGraphCreate) \
   X(cuGraphDestroy) X(cuGraphAddKernelNode) X(cuGraphAddChildGraphNode) X(cuGraphInstantiate)                \
   X(cuGraphExecKernelNodeSetParams) X(cuGraphExecChildGraphNodeSetParams) X(cuGraphLaunch)                   \
-  X(cuGraphExecDestroy)
+  X(cuGraphExecDestroy) X(cuFuncGetAttribute) X(cuFuncSetAttribute)
 #define NEAP_NVRTC_FUNCTIONS(X)                                                                              \
   X(nvrtcVersion) X(nvrtcGetErrorString) X(nvrtcCreateProgram) X(nvrtcDestroyProgram) X(nvrtcCompileProgram) \
   X(nvrtcGetProgramLogSize) X(nvrtcGetProgramLog) X(nvrtcGetCUBINSize) X(nvrtcGetCUBIN)                      \

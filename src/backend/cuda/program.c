@@ -13,7 +13,7 @@ enum { MAX_SOURCES = 128, MAX_ARCHITECTURES = 128, OPTION_COUNT = 3 };
 typedef struct job {
   const neap_nvrtc *nvrtc;
   neap_cuda_kernel_name name;
-  bool makes_ptx;
+  bool makes_ptx, is_script;
   char source[1024], target_option[48];
   const char *options[OPTION_COUNT];
   const char *definitions;
@@ -28,6 +28,13 @@ neap_cuda_kernel_name neap_cuda_name_kernel(const neap_cuda_program *program) {
 static void write_source(job *work, const neap_cuda_program *program) {
   char *source = work->source;
   size_t room = sizeof work->source;
+  if (work->is_script) {
+    snprintf(source, room,
+             "#include \"kernels/cuda/script_prelude.h\"\n#define KERNEL_NAME %s\n#define NEAP_THREADS %d\n"
+             "#include \"definitions.h\"\n#include \"kernels/cuda/script.cu\"\n",
+             work->name.text, program->variant);
+    return;
+  }
   int length = snprintf(source, room,
                         "#include \"kernels/cuda/prelude.h\"\n#define KERNEL_NAME %s\n#define VARIANT %d\n",
                         work->name.text, program->variant);
@@ -69,7 +76,8 @@ static void fail_with_log(neap_context *context, const job *work, nvrtcProgram p
   if (program) work->nvrtc->nvrtcGetProgramLogSize(program, &size);
   char *log = calloc(size + 1, 1);
   if (log && size > 0) work->nvrtc->nvrtcGetProgramLog(program, log);
-  neap_fail(context, "NVRTC could not compile %s with %s (%s): %s", work->name.text, work->target_option,
+  neap_fail(context, "NVRTC could not compile %s with %s (%s):\n%s",
+            work->is_script ? "the source" : work->name.text, work->target_option,
             work->nvrtc->nvrtcGetErrorString(result), log ? log : "");
   free(log);
 }
@@ -95,6 +103,29 @@ static void *run_nvrtc(neap_context *context, const job *work, size_t *size) {
   return image;
 }
 
+// Frees the image. Its codes are template arguments, which the mangled name spells as in Li82E.
+static void *add_signature(neap_context *context, char *image, size_t *size) {
+  static const char marker[] = "10neap_codesIJ";
+  const char *found = memmem(image, *size, marker, strlen(marker));
+  if (!found) neap_fail(context, "NVRTC's image does not say what the kernel's parameters are");
+  neap_cuda_script_image *script = found ? neap_allocate(context, sizeof *script + *size + 1) : NULL;
+  if (script) {
+    memset(script, 0, sizeof *script);
+    memcpy(script->image, image, *size);
+    script->image[*size] = '\0';
+    char *next = script->image + (found - image) + strlen(marker);
+    for (neap_cuda_signature *signature = &script->signature; strncmp(next, "Li", 2) == 0;
+         signature->count++) {
+      long code = strtol(next + 2, &next, 10);
+      if (signature->count < NEAP_CUDA_SCRIPT_PARAMETERS) signature->codes[signature->count] = (uint16_t)code;
+      next += *next == 'E';
+    }
+    *size += sizeof *script;
+  }
+  free(image);
+  return script;
+}
+
 // Returns the job's key in the disk cache.
 static uint64_t prepare(job *work, const neap_nvrtc *nvrtc, const neap_cuda_program *program,
                         const char *definitions, int target) {
@@ -102,6 +133,7 @@ static uint64_t prepare(job *work, const neap_nvrtc *nvrtc, const neap_cuda_prog
                 .definitions = definitions,
                 .name = neap_cuda_name_kernel(program),
                 .makes_ptx = target < 0,
+                .is_script = neap_cuda_is_script(program),
                 .options = {work->target_option, "--std=c++17", "--device-as-default-execution-space"}};
   snprintf(work->target_option, sizeof work->target_option, "--gpu-architecture=%s_%d",
            work->makes_ptx ? "compute" : "sm", abs(target));
@@ -142,6 +174,7 @@ void *neap_cuda_compile_defined(neap_context *context, const neap_cuda_program *
   if (image) return image;
   size_t size = 0;
   image = run_nvrtc(context, &work, &size);
+  if (image && work.is_script) image = add_signature(context, image, &size);
   if (image && !context->withholds_files) neap_disk_cache_write(key, image, size);
   return image;
 }

@@ -1,9 +1,12 @@
 // Programs: one kernel template of kernels/cuda, specialised and compiled by NVRTC. This needs no GPU.
 #pragma once
 
+#include <string.h>
+
 #include "core/context.h"
 #include "core/dtype.h"
 #include "core/embedded.h"
+#include "kernels/cuda/arguments.h"
 
 enum { NEAP_CUDA_TYPES = 6 };
 
@@ -22,6 +25,24 @@ typedef struct neap_cuda_definitions {
 typedef struct neap_cuda_kernel_name {
   char text[32];
 } neap_cuda_kernel_name;
+
+// The template whose definitions are a script's source. Its variant is the most threads that a block has.
+#define NEAP_CUDA_SCRIPT "script"
+
+static inline bool neap_cuda_is_script(const neap_cuda_program *program) {
+  return strcmp(program->name, NEAP_CUDA_SCRIPT) == 0;
+}
+
+typedef struct neap_cuda_signature {
+  int count;                                   // it may be more than there are codes
+  uint16_t codes[NEAP_CUDA_SCRIPT_PARAMETERS]; // see NEAP_CUDA_PARAMETER
+} neap_cuda_signature;
+
+// What that template compiles to.
+typedef struct neap_cuda_script_image {
+  neap_cuda_signature signature;
+  _Alignas(16) char image[];
+} neap_cuda_script_image;
 
 extern const neap_embedded_file neap_cuda_sources[];
 

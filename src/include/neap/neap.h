@@ -85,7 +85,8 @@ NEAP_API neap_status neap_set_pause_budget(struct lua_State *L, double seconds);
 NEAP_API neap_status neap_idle(struct lua_State *L, double seconds);
 // From now on, whatever would open, make, list or remove a file for a script raises: neap's functions, Lua's
 // (in io, os and package; dofile, loadfile), and those that start programs. `require` finds only what is
-// preloaded. Call it after opening Lua's libraries, and before scripts can keep copies of their functions.
+// preloaded, and neap.cuda.kernel's kernels do not run. Call it after opening Lua's libraries, and before
+// scripts can keep copies of their functions.
 NEAP_API neap_status neap_withhold_files(struct lua_State *L);
 
 // Stops a state's scripts from another thread or a signal handler.

@@ -2,7 +2,7 @@
 #ifndef NEAP_OP_H
 #define NEAP_OP_H
 
-#include "neap.h"
+#include "tensor.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -62,6 +62,54 @@ typedef struct neap_host_rules {
 // Like neap_register_op. It copies the rules too, which may be NULL.
 NEAP_API neap_status neap_register_op_with_rules(struct lua_State *L, const neap_host_op *op,
                                                  const neap_host_rules *rules);
+
+// An argument of a stream op: a tensor, a number, or neither for nil.
+typedef struct neap_stream_value {
+  neap_layout tensor; // row-major, with NULL for its strides; its dtype is NULL unless this is a tensor
+  bool is_number;     // a boolean is 0 or 1
+  double number;
+  int64_t integer; // the number, truncated; exact for an integer
+} neap_stream_value;
+
+typedef struct neap_result_type {
+  const char *dtype;
+  int ndim;
+  int64_t shape[10];
+} neap_result_type;
+
+// On a GPU, the op's functions do nothing but queue work on their stream, as CUDA's stream capture needs. A
+// compiled step may then repeat that work from its graph, with no call, while the layouts and numbers stay
+// the same.
+enum { NEAP_MAY_BE_CAPTURED = 1 << 3 };
+
+// An op that never waits for the device, and that compiled functions replay. Its functions run on the
+// script's thread, must not use the Lua state or any call but neap_set_error, and fail by returning that
+// one's status.
+//
+// `stream` is neap's CUstream (a cudaStream_t), with its device's primary context current; on the CPU it is
+// NULL, and the work is done on return. The inputs are ready, and all the data stays valid, only for work in
+// that stream's order. Under neap.compile the call comes later than the script's, and not at all if nothing
+// uses its outputs; nor does it come if all of them are empty. So it must have no other effects.
+typedef struct neap_stream_op {
+  const char *name;
+  int arguments;  // up to 16: tensors on one device, numbers, booleans or nil
+  int results;    // from 1 to 8
+  unsigned flags; // NEAP_READS_ARGUMENTS, NEAP_READS_RESULTS and NEAP_MAY_BE_CAPTURED
+  // Refuses what the op cannot take, and sets the results' types, which start as that of the first tensor.
+  // Tensors have no data yet. Its answer must follow from the arguments alone.
+  neap_status (*describe)(const neap_stream_value *arguments, neap_result_type *results, void *data);
+  // Writes every element of the results.
+  neap_status (*forward)(void *stream, const neap_stream_value *arguments, const neap_layout *results,
+                         void *data);
+  // `values` has the arguments, the results, and then the results' gradients. It writes every element of the
+  // gradient for one argument, which counts from 1. NULL if there is none. A second derivative raises.
+  neap_status (*gradient)(void *stream, const neap_stream_value *values, int argument,
+                          const neap_layout *gradient, void *data);
+  void *data; // it must last until lua_close
+} neap_stream_op;
+
+// Copies the definition, and gives scripts the op as neap.ops.NAME.
+NEAP_API neap_status neap_register_stream_op(struct lua_State *L, const neap_stream_op *op);
 
 // Leaves a copy of the message for neap_last_error, and returns NEAP_FAILED.
 NEAP_API neap_status neap_set_error(const char *message);

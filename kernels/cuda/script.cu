@@ -1,12 +1,10 @@
-// Calls NEAP_SCRIPT_KERNEL, from a script's source; see script_prelude.h. NEAP_THREADS bounds the block.
-#pragma pop_macro("__global__")
-#pragma pop_macro("__launch_bounds__")
-
+// What comes after a script's source, whose kernel is NEAP_SCRIPT_KERNEL; see script_prelude.h.
 typedef decltype(&NEAP_SCRIPT_KERNEL) neap_script_kernel;
+constexpr neap_script_kernel neap_script_function = &NEAP_SCRIPT_KERNEL;
 
-template __global__ void neap::announce<decltype(neap::codes_of(neap_script_kernel()))>();
+// The attribute is what __global__ stood for.
+template __attribute__((global)) void neap::announce<decltype(neap::codes_of(neap_script_kernel()))>();
 
-extern "C" __global__ void __launch_bounds__(NEAP_THREADS)
-    KERNEL_NAME(const neap::neap_cuda_script_arguments neap_given) {
-  neap::caller<neap_script_kernel, &NEAP_SCRIPT_KERNEL, neap_script_kernel>::call(neap_given.values);
+__device__ __forceinline__ void neap::run_script(const neap_cuda_script_value *values) {
+  caller<neap_script_kernel, neap_script_function, neap_script_kernel>::call(values);
 }

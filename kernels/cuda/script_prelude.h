@@ -1,5 +1,5 @@
 // What comes before a script's own source, in place of prelude.h, whose short names it might want for itself.
-// The script's kernel becomes a device function, which script.cu calls.
+// The script's kernel becomes a device function, which script.cu calls. NEAP_THREADS bounds the block.
 #include "kernels/cuda/basics.h"
 
 namespace neap {
@@ -83,10 +83,15 @@ struct caller<Kernel, kernel, void (*)(Next, Rest...)> {
     caller<Kernel, kernel, void (*)(Rest...)>::call(next + 1, taken..., parameter<Next>::take(*next));
   }
 };
+
+NEAP_FUNCTION void run_script(const neap_cuda_script_value *values);
 } // namespace neap
 
-#pragma push_macro("__global__")
-#pragma push_macro("__launch_bounds__")
+extern "C" __global__ void __launch_bounds__(NEAP_THREADS)
+    KERNEL_NAME(const neap::neap_cuda_script_arguments p) {
+  neap::run_script(p.values);
+}
+
 #undef __global__
 #undef __launch_bounds__
 #undef __grid_constant__

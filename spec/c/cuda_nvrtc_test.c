@@ -161,8 +161,45 @@ static void compile_everything(void) {
   compile_other_templates();
   compile_maps();
   for (const neap_embedded_file *file = neap_cuda_sources; file->name; file++)
-    if (strstr(file->name, ".cu") && !CHECK(strstr(compiled_templates, file->name)))
+    if (strstr(file->name, ".cu") && !strstr(file->name, NEAP_CUDA_SCRIPT) &&
+        !CHECK(strstr(compiled_templates, file->name)))
       printf("%s is never compiled\n", file->name);
+}
+
+#define SCRIPT(name, source)                                                                                 \
+  "typedef bfloat16 T;\n#define NEAP_SCRIPT_KERNEL " name "\n#line 1 \"own\"\n" source "\n"
+
+// As machine code and as PTX, a script's kernel says what its parameters are.
+static void test_scripts(void) {
+  static const char *const sources[] = {
+      SCRIPT("load",
+             "extern \"C\" __global__ void __launch_bounds__(64)\n"
+             "load(const T *__restrict__ x, unsigned short n, const __grid_constant__ T a, float4 *y) {\n"
+             "  extern __shared__ float16 parts[];\n"
+             "  parts[n] += exp(x[n]) * a, y->x = parts[0];\n"
+             "}"),
+      SCRIPT("f<T, 2>",
+             "template <class U, int k> static __global__ void f(const U *x, uint16_t n, U, void *y) {\n"
+             "  atomicAdd((float *)y, k * x[n]);\n"
+             "}")};
+  const uint16_t codes[] = {NEAP_CUDA_PARAMETER(NEAP_CUDA_TO_READ, NEAP_CUDA_BFLOAT, 2),
+                            NEAP_CUDA_PARAMETER(NEAP_CUDA_BY_VALUE, NEAP_CUDA_UNSIGNED, 2),
+                            NEAP_CUDA_PARAMETER(NEAP_CUDA_BY_VALUE, NEAP_CUDA_BFLOAT, 2),
+                            NEAP_CUDA_PARAMETER(NEAP_CUDA_TO_WRITE, NEAP_CUDA_OTHER, 0)};
+  const neap_cuda_program program = {NEAP_CUDA_SCRIPT, .variant = 1024};
+  for (int i = 0; i < 4; i++) {
+    neap_cuda_script_image *script =
+        neap_cuda_compile_defined(&context, &program, sources[i % 2], i < 2 ? 90 : -90);
+    require(&context, script);
+    CHECK(script->signature.count == COUNT(codes) &&
+          memcmp(script->signature.codes, codes, sizeof codes) == 0);
+    CHECK(i < 2 ? memcmp(script->image, "\177ELF", 4) == 0
+                : strstr(script->image, ".entry neap_script_1024") != NULL);
+    free(script);
+  }
+  CHECK(!neap_cuda_compile_defined(&context, &program, SCRIPT("f", "__global__ void f() {\n  unknown();\n}"),
+                                   90) &&
+        error_mentions(&context, "own(2): error"));
 }
 
 // A GPU that is newer than NVRTC gets PTX, and one that it has dropped gets advice.
@@ -186,6 +223,7 @@ int main(void) {
   CHECK(!neap_cuda_compile(&context, &(neap_cuda_program){.name = "matmul"}, 11) &&
         error_mentions(&context, "NVRTC could not compile neap_matmul_0 with --gpu-architecture=sm_11"));
   test_targets();
+  test_scripts();
   neap_context_close(&context);
   return check_summary();
 }

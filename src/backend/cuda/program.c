@@ -30,7 +30,7 @@ static void write_source(job *work, const neap_cuda_program *program) {
   size_t room = sizeof work->source;
   if (work->is_script) {
     snprintf(source, room,
-             "#include \"kernels/cuda/script_prelude.h\"\n#define KERNEL_NAME %s\n#define NEAP_THREADS %d\n"
+             "#define KERNEL_NAME %s\n#define NEAP_THREADS %d\n#include \"kernels/cuda/script_prelude.h\"\n"
              "#include \"definitions.h\"\n#include \"kernels/cuda/script.cu\"\n",
              work->name.text, program->variant);
     return;

@@ -88,7 +88,7 @@ enum { NEAP_MAY_BE_CAPTURED = 1 << 3 };
 //
 // `stream` is neap's CUstream (a cudaStream_t), with its device's primary context current; on the CPU it is
 // NULL, and the work is done on return. The inputs are ready, and all the data stays valid, only for work in
-// that stream's order. Under neap.compile the call comes later than the script's, and not at all if nothing
+// that stream's order. Under neap.compile the call comes later than the script's, and perhaps not if nothing
 // uses its outputs; nor does it come if all of them are empty. So it must have no other effects.
 typedef struct neap_stream_op {
   const char *name;

@@ -17,7 +17,7 @@
 #define TEXT_OF(...) QUOTED(__VA_ARGS__)
 PRODUCT;
 
-static const char source[] = "#define KERNEL_NAME multiply\n#define NEAP_THREADS 32\n" TEXT_OF(
+static const char source[] = "#define KERNEL_NAME multiply\n" TEXT_OF(
     PRODUCT) ";\n"
              "extern \"C\" __global__ void multiply(product p) {\n"
              "  for (long i = threadIdx.x; i < p.count; i += 32) p.y[i] = p.scale * p.a[i] * p.b[i];\n"

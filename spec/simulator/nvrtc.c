@@ -130,10 +130,10 @@ nvrtcResult nvrtcCreateProgram(nvrtcProgram *prog, const char *src, const char *
     bool is_ptx = strcmp(includeNames[i], "kernels/cuda/ptx.h") == 0;
     write_file(program, includeNames[i], is_ptx ? "#include <ptx.h>\n" : headers[i], "");
   }
-  write_file(program, "program.cpp", src,
-             strstr(src, "NEAP_THREADS")
-                 ? "\n#define MOST_THREADS NEAP_THREADS\nEXPORT_KERNEL(KERNEL_NAME)\n"
-                 : "\n#define MOST_THREADS NEAP_CUDA_BLOCK\nEXPORT_KERNEL(KERNEL_NAME)\n");
+  // Only a script's kernel has a launch bound of its own.
+  write_file(
+      program, "program.cpp", src,
+      "\n#ifndef NEAP_THREADS\n#define NEAP_THREADS 256\n#endif\nEXPORT_KERNEL(KERNEL_NAME, NEAP_THREADS)\n");
   return NVRTC_SUCCESS;
 }
 

@@ -96,7 +96,7 @@ template <class Value> static inline Value __shfl_down_sync(unsigned mask, Value
 template <class Argument> Argument argument_of(void (*)(Argument));
 
 // Follows the program's text. A program has one kernel, which takes one struct.
-#define EXPORT_KERNEL(kernel)                                                                                \
+#define EXPORT_KERNEL(kernel, most_threads)                                                                  \
   typedef decltype(argument_of(kernel)) simulated_argument;                                                  \
   static void simulated_run(const void *argument) { kernel(*(const simulated_argument *)argument); }         \
-  simulated_kernel simulated = {simulated_run, sizeof(simulated_argument), __bss_start, _end, MOST_THREADS};
+  simulated_kernel simulated = {simulated_run, sizeof(simulated_argument), __bss_start, _end, most_threads};

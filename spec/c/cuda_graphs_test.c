@@ -92,7 +92,7 @@ static CUgraph capture_fills(const neap_array *array, double value, int count) {
 
 static bool launch_aborts(CUgraphExec executable, const neap_array *freed) {
   fflush(stdout);
-  pid_t child = fork();
+  pid_t child = fork_with_driver(&context);
   if (child == 0) {
     setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
     if (!freopen("/dev/null", "w", stderr)) _exit(2);

@@ -276,7 +276,7 @@ static void run_faulty_kernel(const char *body, bool passes_host_pointer) {
 // The child's exit status, or its signal negated. A NULL body reads device memory from the host.
 static int outcome_of(const char *body, bool passes_host_pointer) {
   fflush(stdout);
-  pid_t child = fork();
+  pid_t child = fork_with_driver(&context);
   if (child == 0) {
     setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
     signal(SIGSEGV, SIG_DFL);

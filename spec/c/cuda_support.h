@@ -27,6 +27,18 @@ static inline void require(neap_context *context, bool ok) {
   exit(EXIT_FAILURE);
 }
 
+#ifdef NEAP_WITH_CUDA
+#include "backend/cuda/libraries.h"
+
+// neap cuts a child off from the driver, but the simulator's state is plain memory.
+static inline pid_t fork_with_driver(neap_context *context) {
+  neap_driver *driver = (neap_driver *)neap_load_driver(context), functions = *driver;
+  pid_t child = fork();
+  if (child == 0) *driver = functions;
+  return child;
+}
+#endif
+
 // Whether the pending error contains `text`. It clears the error.
 static inline bool error_mentions(neap_context *context, const char *text) {
   bool found = context->failed && strstr(context->error, text);

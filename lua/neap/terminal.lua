@@ -28,6 +28,13 @@ function terminal.claim(caller)
   end
 end
 
+---Gives scripts a front end's `print` for good. A loader's workers cannot call that, and use Lua's own.
+---@param replacement function
+function terminal.replace_print(replacement)
+  private.console_print = rawget(_G, "print") and replacement
+  rawset(_G, "print", replacement)
+end
+
 ---@return integer columns
 ---@return integer rows
 function terminal.size()

@@ -168,9 +168,21 @@ class Serving(unittest.TestCase):
             io.stderr:write "c\n"; warn "@on"; warn "d"; io.write "\xE2\x82" """)
         self.assertEqual(written(outputs), "a\0" + "\ufffd" * 4 + "é\n" + "\ufffd" * 2)
         self.assertEqual(written(outputs, "stderr"), "b\nc\nLua warning: d\n")
-        self.assertEqual(written(self.kernel.run("io.stdout:setvbuf 'full'; io.write 'e';")[1]), "e")
+        self.assertEqual(self.kernel.run("io.stdout:setvbuf 'full'\nio.write 'e'")[1],
+                         [{"type": "stream", "name": "stdout", "text": "e"}])
         self.kernel.run("io.stdout:setvbuf 'no'")
         self.assertEqual(self.kernel.run(r"error('\xFF', 0)")[0]["status"], "error")
+
+    def test_hears_a_loaders_workers(self):
+        reply, outputs = self.kernel.run("""
+            local set = { size = function() return 2 end, get = function(_, i) print(i); return neap.ones(1) end }
+            for _ in neap.data.DataLoader(set, { num_workers = 1 }):iter() do end""")
+        self.assertEqual((reply["status"], written(outputs)), ("ok", "1\n2\n"), reply)
+
+    def test_prints_from_each_call_of_a_compiled_function(self):
+        _, outputs = self.kernel.run("""local f = neap.compile(function(x) print "ran"; return x * 2 end)
+            for _ = 1, 8 do f(neap.ones(500, 500)) end""")
+        self.assertEqual(written(outputs), "ran\n" * 8)
 
     def test_batches_output_and_loses_none(self):
         _, outputs = self.kernel.run("for i = 1, 5000 do print(i) end; io.write(('€'):rep(70000))")
@@ -221,6 +233,14 @@ class Serving(unittest.TestCase):
         self.assertEqual(self.answered(code, None)[0]["ename"], "Interrupted")
         self.assertEqual(self.answered(code, ":quit")[0]["status"], "error")
         self.assertEqual(written(self.kernel.run(code, allow_stdin=False)[1]), "1\n")
+
+    def test_debugs_an_earlier_cell(self):
+        self.kernel.run("local function halve(n)\n  return n // 0\nend")
+        self.kernel.run("halve(21)")
+        self.assertIn("->   2    return n // 0", self.kernel.value(":debug"))
+        self.assertEqual(self.kernel.value("n"), "21")
+        self.kernel.run(":continue")
+        self.assertEqual(self.kernel.value("n"), "nil")
 
     def test_outlives_os_exit_and_a_slip(self):
         self.assertEqual(self.kernel.value("local old = table; table = nil; print(1); table = old; return 2"), "2")

@@ -22,7 +22,8 @@ return function(text, snapshot, heading)
   for i = 1, math.min(#snapshot.rows, MAX_ROWS) do
     local row = snapshot.rows[i]
     local source = source_of(row.site)
-    add_row(code(row.site) .. (source and faint(code(source)) or ""), row, text.holders_as_html(row, code, faint))
+    local holders = ('<div style="min-width: 26em">%s</div>'):format(text.holders_as_html(row, code, faint))
+    add_row(code(row.site) .. (source and faint(code(source)) or ""), row, holders)
   end
   if #snapshot.rows > MAX_ROWS then
     add_row(text.counted(#snapshot.rows - MAX_ROWS, "other line"), text.sum(snapshot.rows, MAX_ROWS + 1), "")

@@ -7,6 +7,7 @@
 #include "core/embedded.h"
 #include "input.h"
 #include "output.h"
+#include "service.h"
 #include "text.h"
 
 enum { MAX_DEPTH = 8 }; // deeper than any of the protocol's messages
@@ -84,6 +85,15 @@ static int base64(lua_State *L) {
   return 1;
 }
 
+static int is_interrupted(lua_State *L) {
+  lua_pushboolean(L, is_cell_interrupted());
+  return 1;
+}
+
+static int refuse_exit(lua_State *L) {
+  return luaL_error(L, "os.exit ends only the cell; shut the kernel down from the front end");
+}
+
 // unique() is a name that no other kernel's notebook holds.
 static int unique(lua_State *L) {
   unsigned char bytes[16];
@@ -109,6 +119,8 @@ void open_cells(lua_State *L) {
                                      {"ask", ask_for_line},
                                      {"base64", base64},
                                      {"unique", unique},
+                                     {"exit", refuse_exit},
+                                     {"is_interrupted", is_interrupted},
                                      {NULL, NULL}};
   // Named as the library's files are, so that traces leave it out and interrupts let it finish.
   if (luaL_loadbufferx(L, neap_kernel_files->text, neap_kernel_files->length, "=[neap] cells.lua", "t") !=

@@ -49,8 +49,9 @@ local function show_result(data)
   kernel.publish("execute_result", { execution_count = #history, data = data, metadata = {} })
 end
 
-local function show_drawn_results(...)
+local function show_special_results(...)
   local values = table.pack(...)
+  if values.n == 1 and (rawequal(..., io.stdout) or rawequal(..., io.stderr)) then return true end -- from a write
   if not has_drawing(values) then return false end
   for i = 1, values.n do
     show_result(rich_data(values[i]) or { ["text/plain"] = show.values(terminal.size(), values[i]) })
@@ -117,9 +118,14 @@ end
 
 local console = Console.new {
   output = function(text) show_result { ["text/plain"] = text } end,
-  values = show_drawn_results,
+  values = show_special_results,
   failure = function(text) failure = text end,
-  call = function(fn, handler) return terminal.call(true, fn, handler) end,
+  call = function(fn, handler)
+    return terminal.call(true, function()
+      if kernel.is_interrupted() then error("interrupted", 0) end -- the call forgets what came before it
+      return fn()
+    end, handler)
+  end,
   width = function() return (terminal.size()) end,
 }
 
@@ -135,13 +141,10 @@ end
 ---The code at the place that a line of an error starts with, such as `cell 3:2`.
 ---@return string?
 local function code_at(line)
-  local cell, number = line:match "^%s*a?t? ?cell (%d+):(%d+)"
-  if not cell then return nil end
-  local left = number + 0
-  for code in (history[cell + 0] or ""):gmatch "[^\n]*" do
-    left = left - 1
-    if left == 0 then return #code <= MAX_QUOTED_BYTES and code:match "%S.*%S" or nil end
-  end
+  local cell, number = line:match "^%s*a?t? ?(cell %d+):(%d+)"
+  local entries, place = cell and (console.lines.entries or {})["=" .. cell], tonumber(number)
+  local code = entries and entries[place] and entries[place][place]
+  return code and #code <= MAX_QUOTED_BYTES and code:match "%S.*%S" or nil
 end
 
 local function error_content(text)
@@ -150,9 +153,11 @@ local function error_content(text)
   message = message or text
   lines[1] = RED .. message .. PLAIN
   if not trace and code_at(message) then lines[2] = "    " .. code_at(message) end
+  local previous
   for line in (trace or ""):gmatch "[^\n]+" do
-    lines[#lines + 1] = line
-    lines[#lines + 1] = code_at(line) and "    " .. code_at(line)
+    local code = line ~= previous and code_at(line)
+    lines[#lines + 1], previous = line, line
+    if code then lines[#lines + 1] = "    " .. code end
   end
   return { ename = message:find "interrupted$" and "Interrupted" or "Error", evalue = message, traceback = list(lines) }
 end
@@ -204,14 +209,11 @@ local function split_at_cursor(request)
   return code:sub(1, place - 1), code:sub(place)
 end
 
-local function last_line(text) return (text:sub(-MAX_INSPECTED_BYTES):reverse():match "^[^\n]*":reverse()) end
-
 function cells.complete_request(request)
   local before = split_at_cursor(request)
-  local line, cursor = last_line(before), utf8.len(before)
-  local choices, start = console:complete(line)
-  return { status = "ok", matches = list(choices), cursor_start = cursor - (utf8.len(line, start) or 0),
-    cursor_end = cursor, metadata = {} }
+  local choices, start = console:complete(before)
+  return { status = "ok", matches = list(choices), cursor_start = utf8.len(before, 1, start - 1),
+    cursor_end = utf8.len(before), metadata = {} }
 end
 
 local function path_ending(text) return (text:reverse():match "^%s*([%w_.:%[%]]*)":reverse():match "[%a_:].*") end
@@ -278,11 +280,8 @@ end
 
 rich.listen()
 rich.draw_bar = draw_bar
-_G.print = print_with_drawings
+terminal.replace_print(print_with_drawings)
 terminal.read = kernel.ask -- for breakpoints
----@diagnostic disable-next-line: duplicate-set-field
-os.exit = function() -- luacheck: ignore 122
-  error("os.exit ends only the cell; shut the kernel down from the front end", 2)
-end
+os.exit = kernel.exit -- luacheck: ignore 122
 
 return cells

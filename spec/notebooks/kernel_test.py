@@ -175,7 +175,12 @@ class Serving(unittest.TestCase):
 
     def test_hears_a_loaders_workers(self):
         reply, outputs = self.kernel.run("""
-            local set = { size = function() return 2 end, get = function(_, i) print(i); return neap.ones(1) end }
+            local set = { size = function() return 2 end }
+            function set:get(i)
+              io.input "/dev/zero"
+              print(i * #io.read(1))
+              return neap.ones(1)
+            end
             for _ in neap.data.DataLoader(set, { num_workers = 1 }):iter() do end""")
         self.assertEqual((reply["status"], written(outputs)), ("ok", "1\n2\n"), reply)
 
@@ -201,7 +206,7 @@ class Serving(unittest.TestCase):
         self.assertEqual(self.kernel.value("kept"), "7")
 
     def test_stops_subprocesses_and_obeys_the_signal(self):
-        request = self.kernel.start("os.execute 'echo started; exec sleep 1000'; while true do end")
+        request = self.kernel.start("while true do os.execute 'echo started; exec sleep 1000' end")
         self.kernel.manager.interrupt_kernel()
         self.assertEqual(self.kernel.finish(request)[0]["ename"], "Interrupted")
         request = self.kernel.start("while true do print 'flood' end")
@@ -225,7 +230,10 @@ class Serving(unittest.TestCase):
         self.assertEqual(written(outputs), "é" * 9000 + "\t42\n")
         self.assertEqual(written(self.answered("io.write(io.read 'a')", "a", "", "\4")[1]), "a\n\n")
         self.assertEqual(self.answered("io.read()", None)[0]["ename"], "Interrupted")
-        self.assertIn("takes no input", self.kernel.run("io.read()", allow_stdin=False)[0]["evalue"])
+        for code in "io.read()", "local line = io.stdin:read(); print 'went on'":
+            reply, outputs = self.kernel.run(code, allow_stdin=False)
+            self.assertIn("takes no input", reply["evalue"])
+            self.assertEqual([output["type"] for output in outputs], ["error"])
 
     def test_breakpoints_ask_the_front_end(self):
         code = "do local inner = 1; neap.breakpoint(); print(inner) end"

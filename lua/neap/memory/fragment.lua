@@ -5,7 +5,8 @@ local sources = require "neap.memory.sources"
 local MAX_ROWS = 30
 
 local function code(raw)
-  return ('<code style="background: none; color: inherit; white-space: pre-wrap">%s</code>'):format(markup.escape(raw))
+  local style = "background: none; color: inherit; white-space: pre-wrap; overflow-wrap: anywhere"
+  return ('<code style="%s">%s</code>'):format(style, markup.escape(raw))
 end
 
 local function faint(html) return ('<div style="opacity: 0.75">%s</div>'):format(html) end

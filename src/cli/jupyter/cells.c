@@ -90,6 +90,11 @@ static int is_interrupted(lua_State *L) {
   return 1;
 }
 
+static int has_refused(lua_State *L) {
+  lua_pushboolean(L, has_refused_input());
+  return 1;
+}
+
 static int refuse_exit(lua_State *L) {
   return luaL_error(L, "os.exit ends only the cell; shut the kernel down from the front end");
 }
@@ -119,6 +124,7 @@ void open_cells(lua_State *L) {
                                      {"ask", ask_for_line},
                                      {"base64", base64},
                                      {"unique", unique},
+                                     {"has_refused_input", has_refused},
                                      {"exit", refuse_exit},
                                      {"is_interrupted", is_interrupted},
                                      {NULL, NULL}};

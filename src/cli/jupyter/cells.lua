@@ -5,6 +5,7 @@ local commands = require "neap.repl.commands"
 local complete = require "neap.repl.complete"
 local Console = require "neap.repl.console"
 local core = require "neap.core"
+local markup = require "neap.markup"
 local neap = require "neap"
 local rich = require "neap.rich"
 local Session = require "neap.repl.session"
@@ -13,8 +14,9 @@ local terminal = require "neap.terminal"
 
 local BAR_SECONDS = 0.09 -- just under the time between a bar's own draws
 local MAX_QUOTED_BYTES, MAX_INSPECTED_BYTES = 200, 2000
-local RED, PLAIN = "\27[31m", "\27[0m"
-local ENTITIES = { ["&"] = "&amp;", ["<"] = "&lt;", [">"] = "&gt;" }
+local BOLD, PLAIN = "\27[1m", "\27[0m"
+local BAR = '<pre style="margin: 2px 0"><progress max="1000" value="%d" style="width: 16em; vertical-align: middle">'
+  .. "</progress> %s</pre>"
 
 local LIST = {}
 local function list(items) return setmetatable(items, LIST) end
@@ -45,6 +47,7 @@ local function has_drawing(values)
 end
 
 local function show_result(data)
+  if kernel.is_interrupted() then return end
   if kept_results then return table.insert(kept_results, data) end
   kernel.publish("execute_result", { execution_count = #history, data = data, metadata = {} })
 end
@@ -102,8 +105,7 @@ end
 
 local function draw_bar(bar, line, share, is_over)
   local row = row_of(bar)
-  local html = ('<pre><progress max="1000" value="%d" style="width: 16em; vertical-align: middle"></progress> %s</pre>')
-    :format(math.floor(1000 * share), (line:gsub("[&<>]", ENTITIES)))
+  local html = BAR:format(math.floor(1000 * share), markup.escape(line))
   row.bar = not is_over and bar or nil
   row.content = { data = { ["text/plain"] = line, ["text/html"] = html }, metadata = {},
     transient = { display_id = row.id } }
@@ -135,6 +137,9 @@ local function run(code, name)
   failure, Session.skips_breakpoints = nil, false
   console:run(code)
   end_rows()
+  if failure and kernel.has_refused_input() then
+    return (failure:gsub("interrupted", "read: this front end takes no input", 1))
+  end
   return failure
 end
 
@@ -151,7 +156,7 @@ local function error_content(text)
   local lines = {}
   local message, trace = text:match "^(.-)\n(  at .*)"
   message = message or text
-  lines[1] = RED .. message .. PLAIN
+  lines[1] = BOLD .. message .. PLAIN
   if not trace and code_at(message) then lines[2] = "    " .. code_at(message) end
   local previous
   for line in (trace or ""):gmatch "[^\n]+" do

@@ -21,7 +21,7 @@ static struct {
   const message *request;
   json_t *line;
   size_t taken;
-  int failure; // of the last read, as errno
+  bool has_refused;
 } input;
 
 static void keep_line(json_t *line) {
@@ -57,8 +57,15 @@ static int ask(const char *prompt) {
 
 static ssize_t read_bytes(void *cookie, char *bytes, size_t size) {
   (void)cookie;
-  if (!input.line) input.failure = ask("");
-  if (!input.line) return (errno = input.failure) ? -1 : 0;
+  int failure = input.line ? 0 : ask("");
+  if (failure) {
+    // Lua's read would only return nil, which a script takes for the end.
+    input.has_refused = failure == ENOTSUP;
+    stop_cell();
+    errno = failure;
+    return -1;
+  }
+  if (!input.line) return 0;
   size_t left = json_string_length(input.line) - input.taken, count = left < size ? left : size;
   memcpy(bytes, json_string_value(input.line) + input.taken, count);
   input.taken += count;
@@ -67,22 +74,6 @@ static ssize_t read_bytes(void *cookie, char *bytes, size_t size) {
     keep_line(NULL);
   }
   return (ssize_t)count;
-}
-
-// Lua's own read returns nil, which a script would take for the end.
-static int read_or_raise(lua_State *L) {
-  input.failure = 0;
-  int count = lua_tocfunction(L, lua_upvalueindex(1))(L);
-  if (input.failure == EINTR) return luaL_error(L, "interrupted");
-  if (input.failure) return luaL_error(L, "read: this front end takes no input");
-  return count;
-}
-
-// Of the table on top.
-static void wrap_read(lua_State *L) {
-  lua_getfield(L, -1, "read");
-  lua_pushcclosure(L, read_or_raise, 1);
-  lua_setfield(L, -2, "read");
 }
 
 void offer_input(lua_State *L) {
@@ -94,20 +85,20 @@ void offer_input(lua_State *L) {
   input.file = fopencookie(NULL, "r", (cookie_io_functions_t){.read = read_bytes});
   if (!input.file) luaL_error(L, "not enough memory");
   lua_getglobal(L, "io");
-  wrap_read(L);
   lua_getfield(L, -1, "stdin");
   ((luaL_Stream *)luaL_checkudata(L, -1, LUA_FILEHANDLE))->f = input.file;
-  luaL_getmetafield(L, -1, "__index");
-  wrap_read(L);
-  lua_pop(L, 3);
+  lua_pop(L, 2);
 }
 
 void take_input_from(const message *request) {
   input.request = request;
+  input.has_refused = false;
   keep_line(NULL);
   __fpurge(input.file);
   clearerr(input.file);
 }
+
+bool has_refused_input(void) { return input.has_refused; }
 
 int ask_for_line(lua_State *L) {
   if (ask(luaL_checkstring(L, 1)) == EINTR) return luaL_error(L, "interrupted");

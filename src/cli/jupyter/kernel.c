@@ -82,10 +82,9 @@ bool neap_run_kernel(lua_State *L, const char *connection_path) {
   open_cells(L);
   neap_interrupter *interrupter;
   if (neap_get_interrupter(L, &interrupter) != NEAP_OK) luaL_error(L, "%s", neap_last_error());
-  lua_sethook(L, NULL, 0, 0); // each cell sets it for itself
   open_messages();
   bool is_connected = open_connection(connection_path);
-  bool has_started = is_connected && capture_streams() && start_service(interrupter);
+  bool has_started = is_connected && capture_streams() && start_service(L, interrupter);
   int failure = errno;
   if (has_started) {
     serve(L);

@@ -1,16 +1,20 @@
 // The thread that answers while a cell runs: the heartbeat, the control channel and the streams. It also
-// notices the parent's death. It never touches Lua.
+// notices the parent's death. It runs no Lua.
 #pragma once
+
+#include <lua.h>
 
 #include "message.h"
 #include "neap/neap.h"
 
-// Sets errno if it fails.
-bool start_service(neap_interrupter *interrupter);
+// Call it on the main thread, just after getting the interrupter. It sets errno if it fails.
+bool start_service(lua_State *L, neap_interrupter *interrupter);
 void stop_service(void);
 
 // Interrupts reach only a cell that is running.
 void set_cell_running(bool is_running);
+// Interrupts it, and leaves its subprocesses alone.
+void stop_cell(void);
 bool is_cell_interrupted(void);
 
 bool is_kernel_ending(void);

@@ -159,13 +159,13 @@ static bool pop_group(machine *m, int count, neap_pickled *group) {
 }
 
 static bool push_group(machine *m, neap_pickled_kind kind, int count) {
-  neap_pickled group, *value = make(m, (neap_pickled){.kind = kind});
+  neap_pickled group = {0}, *value = make(m, (neap_pickled){.kind = kind});
   return value && pop_group(m, count, &group) &&
          neap_pickle_append(m->pickle, value, group.items, group.count) && push(m, value);
 }
 
 static bool add_group(machine *m, neap_pickled_kind kind, int count) {
-  neap_pickled group, *target = pop_group(m, count, &group) ? top(m) : NULL;
+  neap_pickled group = {0}, *target = pop_group(m, count, &group) ? top(m) : NULL;
   if (neap_pickled_is(target, NEAP_PICKLED_OBJECT)) {
     neap_pickled **added = kind == NEAP_PICKLED_DICT ? &target->object->entries : &target->object->items;
     if (!*added) *added = make(m, (neap_pickled){.kind = kind});

@@ -39,9 +39,11 @@ describe("the public headers", function()
   for _, page in ipairs { "README.md", "docs/embedding.md" } do
     it("fit the C in " .. page, function()
       local source = { "#include <lauxlib.h>\n#include <lualib.h>\n#include <neap/console.h>\n"
-        .. "#include <neap/op.h>\n#include <neap/tensor.h>\n" }
+        .. "#include <neap/op.h>\n#include <neap/tensor.h>\n#include <string.h>\n" }
       for block in select(2, shell("cat " .. page)):gmatch "```c\n(.-)```" do
-        source[#source + 1] = ("void example%d(lua_State *L) {\n%s}\n"):format(#source, block)
+        local has_functions = block:find "\nstatic [^\n]*%) {\n"
+        source[#source + 1] = has_functions and block
+          or ("void example%d(lua_State *L) {\n%s}\n"):format(#source, block)
       end
       assert.is_true(#source > 1)
       assert_compiles("cc -x c $(pkg-config --cflags lua5.4)", table.concat(source))

@@ -66,6 +66,29 @@ describe("a figure", function()
     assert.are.equal("0.2|0.4|0.6|0.8|1.0|1|2", texts_in(svg_of("line", { 0.13, 0.98 })))
   end)
 
+  it("cuts lines at xlim and ylim, and counts the points beyond", function()
+    local function path(...) return first_series((svg_of("line", ...))) end
+    assert.are.equal(path({ 0, 2, 0 / 0, 2, 0 }, { x = { 1, 1.5, 2, 2.5, 3 } }), path({ 0, 4, 0 }, { ylim = { 0, 2 } }))
+    assert.are.equal(path({ 1, 3 }, { x = { 1.25, 1.75 } }), path({ 0, 4 }, { xlim = { 1.25, 1.75 } }))
+    assert.are.equal(path({ 1, 10 }, { x = { 1, 1.5 }, yscale = "log", xlim = { 1, 2 } }),
+      path({ 1, 100 }, { yscale = "log", ylim = { 0, 10 } }))
+    local long = neap.arange(1, 5001):sin()
+    assert.are.equal(path(long:narrow(1, 1, 30)), (path(long, { xlim = { -1 / 0, 30 } }):gsub("L[^L]*$", "")))
+    assert.matches("^9.0+ ┤\n.*\n +0 +8\n +1 beyond the limits$",
+      plot.scatter({ 1, 2, 9 }, { 1, 2, 3 }, { xlim = { 0, 8 }, ylim = { 0, 9 } }))
+    check.raises(function() plot.line({ 1, 2 }, { ylim = { 3, 4 } }) end, "nothing lies within")
+    check.raises(function() plot.line({ 1, 2 }, { ylim = { 2, 1 } }) end, "the lesser first")
+    check.raises(function() plot.line({ 1, 2 }, { ylim = { -1, 2 }, yscale = "log" }) end, "must be positive")
+  end)
+
+  it("keeps a wide gap in a long line, and takes numbers among tensors", function()
+    local x, y = neap.arange(3000.0), neap.ones(3000)
+    x[3000], y[2999] = 9000, 0 / 0
+    assert.matches("M[^L]+$", first_series(svg_of("line", y, { x = x })))
+    local loss = neap.tensor(2.0, { requires_grad = true })
+    assert.are.equal(plot.line { 2, 0 / 0, 2 }, plot.line { loss, 0 / 0, loss })
+  end)
+
   it("counts what it leaves out, and breaks the line there", function()
     local svg, text = svg_of("line", { a = { 1, 2, 0 / 0, 3, 4, -1, 5, 1 / 0 }, b = {} }, { yscale = "log" })
     for _, drawing in ipairs { svg, text } do

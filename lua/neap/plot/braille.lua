@@ -82,7 +82,7 @@ end
 
 -- Positions share the columns of dots equally, where there are more of them than columns.
 local function columns_of(figure, series, count)
-  if not figure.x.is_whole or figure.x.is_log then
+  if not figure.x.is_whole or figure.x.is_log or figure.is_cut then
     return thinning.places(series.x, figure.x, count), #series.x <= FEW_POINTS
   end
   local positions, length = series.x:to "int64", math.floor(figure.x.high)

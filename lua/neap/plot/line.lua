@@ -8,11 +8,13 @@ local thinning = require "neap.plot.thinning"
 local parse = series.parser("plot.line", {
   support.VALUES, support.WIDTH, support.HEIGHT, support.COLOR, { "x", support.DATA, optional = true }, support.LABEL,
   support.TITLE, support.XLABEL, support.YLABEL, support.XSCALE, support.YSCALE, support.SVG_PATH, support.FIGSIZE,
+  support.XLIM, support.YLIM,
 })
 
 ---A line plot as text: of a vector, a list, each column of a matrix, or several series by name or in order. Its width
 ---and height are in characters. With a path, it is also saved as SVG.
----@param ... any values, width, height, color, x, label, title, xlabel, ylabel, xscale, yscale, path, figsize
+---@param ... any values, width, height, color, x, label, title, xlabel, ylabel, xscale, yscale, path, figsize,
+---xlim, ylim
 ---@return string
 return function(...)
   local given = parse(...)

@@ -7,12 +7,12 @@ local svg = require "neap.plot.svg"
 local parse = series.parser("plot.scatter", {
   { "x", support.DATA }, { "y", support.DATA, optional = true }, support.WIDTH, support.HEIGHT, support.COLOR,
   { "c", support.DATA, optional = true }, support.LABEL, support.TITLE, support.XLABEL, support.YLABEL, support.XSCALE,
-  support.YSCALE, support.SVG_PATH, support.FIGSIZE,
+  support.YSCALE, support.SVG_PATH, support.FIGSIZE, support.XLIM, support.YLIM,
 })
 
 ---A scatter plot as text: of x and y, of an Nx2 matrix, or of several series by name or in order. `c` gives each
 ---point a class. With a path, it is also saved as SVG.
----@param ... any x, y, width, height, color, c, label, title, xlabel, ylabel, xscale, yscale, path, figsize
+---@param ... any x, y, width, height, color, c, label, title, xlabel, ylabel, xscale, yscale, path, figsize, xlim, ylim
 ---@return string
 return function(...)
   local given = parse(...)

@@ -1,6 +1,7 @@
 -- Reads the forms in which a script may give series, and keeps the points that the axes can show.
 local arguments = require "neap.arguments"
 local core = require "neap.core"
+local limits = require "neap.plot.limits"
 local markup = require "neap.markup"
 local support = require "neap.plot.support"
 
@@ -24,6 +25,7 @@ local MAX_SERIES = 12
 ---@field series neap.Series[]
 ---@field x neap.Axis
 ---@field y neap.Axis
+---@field is_cut? boolean by xlim or ylim, so that its x values may not be positions
 ---@field notes string[] about what is left out
 
 local series = {}
@@ -215,22 +217,42 @@ local function widen(axis, values)
   axis.low, axis.high = math.min(axis.low, values:amin():item()), math.max(axis.high, values:amax():item())
 end
 
+-- Returns how many points lie beyond the bounds.
+local function cut(figure, one, bounds)
+  local points = { x = one.x, y = one.y, is_shown = one.is_shown }
+  local before = one.is_shown:sum():item()
+  for _, bound in ipairs(bounds) do
+    points.is_shown = limits.within(points, bound)
+    if figure.kind == "line" then limits.cut_line(one, bound) else one.is_shown = points.is_shown end
+  end
+  return before - points.is_shown:sum():item()
+end
+
 -- Takes logarithms, finds the ranges, and counts what cannot be shown.
 local function fit(caller, figure)
-  local total, finite, shown = 0, 0, 0
+  local total, finite, shown, beyond, bounds = 0, 0, 0, 0, limits.bounds(caller, figure)
   for _, one in ipairs(figure.series) do
     total, finite = total + #one.y, finite + one.x:isfinite():logical_and(one.y:isfinite()):sum():item()
     one.x, one.y = figure.x.is_log and one.x:log10() or one.x, figure.y.is_log and one.y:log10() or one.y
     local has_x = one.x:isfinite()
     one.is_shown = has_x:logical_and(one.y:isfinite())
     shown = shown + one.is_shown:sum():item()
-    -- A line's axis goes on where its values have become NaN.
-    widen(figure.x, one.x:masked_select(figure.kind == "line" and has_x or one.is_shown))
-    widen(figure.y, one.y:masked_select(one.is_shown))
     figure.notes[#figure.notes + 1] = #one.y == 0 and ("%s has no values"):format(one.label) or nil
+    -- A line's axis goes on where its values have become NaN.
+    local line_x = figure.kind == "line" and one.x:masked_select(has_x)
+    beyond = beyond + cut(figure, one, bounds)
+    widen(figure.x, line_x or one.x:masked_select(one.is_shown))
+    widen(figure.y, one.y:masked_select(one.is_shown))
   end
   if finite == 0 then arguments.fail("%s: every value is NaN or infinite", caller) end
   if shown == 0 then arguments.fail("%s: a log axis needs positive values, and no point has them", caller) end
+  if figure.y.low > figure.y.high then arguments.fail("%s: nothing lies within xlim and ylim", caller) end
+  for _, bound in ipairs(bounds) do
+    local axis = figure[bound.axis]
+    axis[bound.side], figure.is_cut = bound.at, true
+    axis.is_whole = axis.is_whole and math.tointeger(bound.at) ~= nil
+  end
+  figure.notes[#figure.notes + 1] = beyond > 0 and ("%d beyond the limits"):format(beyond) or nil
   figure.notes[#figure.notes + 1] = finite < total and ("%d NaN or infinite"):format(total - finite) or nil
   figure.notes[#figure.notes + 1] = shown < finite and ("%d not positive, so off the log axis"):format(finite - shown)
     or nil

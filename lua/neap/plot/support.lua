@@ -37,6 +37,11 @@ support.LABEL = { "label", optional = true, {
 } }
 support.XSCALE = { "xscale", arguments.one_of("linear", "log"), optional = true }
 support.YSCALE = { "yscale", support.XSCALE[2], optional = true }
+local PAIR = arguments.list(2, arguments.kind("a number", function(value) return type(value) == "number" end))
+support.XLIM = { "xlim", optional = true, arguments.kind("two numbers, the lesser first", function(value)
+  return PAIR.read(value) ~= nil and value[1] < value[2]
+end) }
+support.YLIM = { "ylim", support.XLIM[2], optional = true }
 support.FIGSIZE = { "figsize", optional = true, arguments.list(2, arguments.numbers("from 2 to 30 inches", function(x)
   return x >= 2 and x <= 30
 end)) }
@@ -70,8 +75,9 @@ function support.numbers(caller, values)
     if #values == 0 and next(values) ~= nil then
       arguments.fail("%s: needs a tensor or a list, got a table with %s", caller, arguments.show((next(values))))
     end
-    values = core.is_tensor(values[1]) and core.stack(values)
-      or core.tensor(values, { dtype = "float64", device = "cpu" })
+    local are_tensors = #values > 0
+    for _, value in ipairs(values) do are_tensors = are_tensors and core.is_tensor(value) end
+    values = are_tensors and core.stack(values) or core.tensor(values, { dtype = "float64", device = "cpu" })
   end
   if values:is_complex() then arguments.fail("%s: cannot draw complex values; take their abs, real or imag", caller) end
   return values:detach():to "cpu"

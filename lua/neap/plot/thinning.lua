@@ -37,6 +37,8 @@ function thinning.check_line(series)
   end
 end
 
+local function steps_of(values) return values:diff(1, 1, values:narrow(1, 1, 1)) end
+
 ---@param series neap.Series
 ---@param columns any the column of each point
 ---@param keeps_all boolean each point is a run, so that every gap shows
@@ -44,24 +46,18 @@ end
 function thinning.runs(series, columns, keeps_all)
   local x, y, is_shown, runs = series.x, series.y, series.is_shown, {}
   if not is_shown:any():item() then return runs end
-  local groups
-  if keeps_all then
-    groups = core.ones_like(columns):cumsum(1)
-  else
-    local has_x = x:isfinite()
-    x, y, is_shown = x:masked_select(has_x), y:masked_select(has_x), is_shown:masked_select(has_x)
-    columns = columns:masked_select(has_x)
-    groups = select(2, columns:unique_consecutive(true))
-  end
+  local numbers = core.ones_like(columns):cumsum(1):masked_select(is_shown)
   x, y, columns = x:masked_select(is_shown), y:masked_select(is_shown), columns:masked_select(is_shown)
-  local numbers, owners, counts = groups:masked_select(is_shown):unique_consecutive(true, true)
+  local _, owners, counts = (keeps_all and numbers or columns):unique_consecutive(true, true)
+  local is_joined = steps_of(numbers):eq(1)
+  if not keeps_all then is_joined = is_joined:logical_or(steps_of(columns):abs():eq(1)) end
   local ends = counts:cumsum(1)
   local starts = ends - counts + 1
   local first = y:index_select(1, starts)
   for field, values in pairs {
     column = columns:index_select(1, starts), x = x:index_select(1, starts), first = first,
     low = first:scatter_reduce(1, owners, y, "amin"), high = first:scatter_reduce(1, owners, y, "amax"),
-    last = y:index_select(1, ends), is_joined = numbers:diff(1, 1, numbers:narrow(1, 1, 1)):eq(1),
+    last = y:index_select(1, ends), is_joined = is_joined:index_select(1, starts),
   } do
     for i, value in ipairs(values:tolist()) do
       runs[i] = runs[i] or {}

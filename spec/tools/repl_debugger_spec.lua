@@ -29,6 +29,8 @@ describe(":debug", function()
     enter("local kept", "local function f(x, ...) local y, t <close> = x * 2, x + 1 return y:view(7), 1 end")
     enter "local rate = 1 f(neap.ones(2), 'extra')"
     assert.matches("^stdin:3 in 'f'\n%->   3  local function f.*\nalready freed.*: t$", enter(":vars", ":debug"))
+    assert.are.equal("tensor (freed)", enter "t")
+    assert.matches("was freed by <close>", enter "t + 1")
     assert.are.equal("4.0\textra", enter "y:sum():item(), ...")
     assert.are.equal("   stdin:3 in 'f'\n-> stdin:4", enter("kept = y", "error 'a slip'", "u", "rate = 2", "w"))
     assert.matches("no command :step", enter ":step")

@@ -75,6 +75,8 @@ neap_tensor *neap_use_handle(neap_state *state, neap_handle *handle) {
                                                                                                 : NULL;
   }
   if (!handle->serial) return neap_fail(context, "this tensor has been finalized by the collector");
+  if (handle->freed_at == NEAP_UNKNOWN_SITE)
+    return neap_fail(context, "this tensor was freed by <close> or free");
   return neap_fail(context, "this tensor was freed at %s",
                    neap_site_format(&context->sites, handle->freed_at).text);
 }
@@ -196,6 +198,7 @@ static int free_now(lua_State *L) {
   neap_state *state = neap_upvalue_state(L);
   neap_handle *handle = neap_to_handle(L, state, 1);
   if (handle && !handle->tensor) return 0;
+  bool is_unwinding = !lua_isnoneornil(L, 2); // an error has ended the frame, and only its catcher's is left
   size_t scope = neap_enter(L, state);
   if (!handle) {
     neap_use_tensor(L, state, 1);
@@ -203,7 +206,7 @@ static int free_now(lua_State *L) {
     neap_fail(&state->context,
               "a parameter cannot be freed, because its module and optimizer share this handle");
   } else {
-    handle->freed_at = state->context.site;
+    handle->freed_at = is_unwinding ? NEAP_UNKNOWN_SITE : state->context.site;
     drop(handle);
   }
   return neap_leave(L, state, scope, "free", 0);

@@ -222,8 +222,9 @@ static int to_string(lua_State *L) {
   neap_state *state = neap_upvalue_state(L);
   const neap_handle *handle = neap_to_handle(L, state, 1);
   if (!handle || !handle->tensor) {
-    lua_pushfstring(L, "tensor (freed at %s)",
-                    neap_site_format(&state->context.sites, handle ? handle->freed_at : 0).text);
+    neap_site site = handle ? handle->freed_at : NEAP_UNKNOWN_SITE;
+    lua_pushfstring(L, site == NEAP_UNKNOWN_SITE ? "tensor (freed)" : "tensor (freed at %s)",
+                    neap_site_format(&state->context.sites, site).text);
     return 1;
   }
   if (neap_storage_is_revoked(handle->tensor->array.storage)) {

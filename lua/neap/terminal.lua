@@ -35,6 +35,20 @@ function terminal.replace_print(replacement)
   rawset(_G, "print", replacement)
 end
 
+---From now on, os.execute does not lose a Ctrl-C.
+function terminal.watch_subprocesses()
+  if scripts_have("os", "execute") and _G.os.execute == console.plain_execute then
+    rawset(_G.os, "execute", console.execute)
+  end
+end
+
+---Lua's own function for one that a console has put in its place, and otherwise the value.
+---@param value any
+---@return any
+function terminal.unwatched(value)
+  return rawequal(value, console.execute) and console.plain_execute or private.unwatched(value)
+end
+
 ---@return integer columns
 ---@return integer rows
 function terminal.size()

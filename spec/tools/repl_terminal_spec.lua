@@ -111,6 +111,20 @@ describe("the prompt on a terminal", function()
     leave(terminal)
   end)
 
+  it("stops a loop of subprocesses at Ctrl-C, and leaves os.execute as it was", function()
+    local terminal <close> = open()
+    for _, call in ipairs { "os.execute(%s)", "io.popen(%s, 'w'):close()", "coroutine.wrap(os.execute)(%s)" } do
+      local loop = "while true do " .. call:format "'echo run\"\"ning; exec sleep 1000'" .. " end"
+      assert.matches("interrupted", interrupt(terminal, loop))
+    end
+    assert.are.equal("nil\texit\t3", terminal:enter "os.execute 'exit 3'")
+    assert.are.equal("true\ttrue", terminal:enter "os.execute(), (os.execute 'true')")
+    terminal:enter "local set = { size = function() return 1 end, get = function() return os.execute() and 7 end }"
+    terminal:enter "local loader = neap.data.DataLoader(set, { num_workers = 1 })"
+    assert.are.equal("7", terminal:enter "for x in loader:iter() do print(x:item()) end")
+    leave(terminal)
+  end)
+
   it("stops a backward pass at Ctrl-C, and keeps none of its memory", function()
     local terminal <close> = open()
     terminal:enter "local w = neap.ones(1000, { requires_grad = true })"

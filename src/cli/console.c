@@ -2,10 +2,13 @@
 
 #include <errno.h>
 #include <lauxlib.h>
+#include <pthread.h>
 #include <signal.h>
+#include <spawn.h>
 #include <stdatomic.h>
 #include <string.h>
 #include <sys/ioctl.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "editor.h"
@@ -15,6 +18,16 @@ static bool always_catches;
 static neap_interrupter *_Atomic running; // of the entry that Ctrl-C would stop, if any
 
 static atomic_bool is_acknowledged;
+
+static pthread_t main_thread;
+static lua_State *main_state;
+static _Atomic lua_Hook interrupter_hook;
+
+// The hook polls rarely, so a loop of slow calls would make hundreds more. Lua allows this in a signal
+// handler, on the state's own thread.
+static void poll_at_once(lua_State *L) {
+  if (lua_gethook(L) == interrupter_hook) lua_sethook(L, interrupter_hook, LUA_MASKCOUNT, 1);
+}
 
 // An op cannot be stopped halfway, so this is all that shows until it ends.
 static void acknowledge(void) {
@@ -30,7 +43,20 @@ static void on_interrupt(int number) {
   neap_interrupter *interrupter = running;
   if (!interrupter) return;
   neap_request_interrupt(interrupter);
+  if (pthread_equal(pthread_self(), main_thread)) poll_at_once(main_state);
   acknowledge();
+}
+
+// Stands for os.execute, its upvalue, which ignores SIGINT while it waits and so would lose a Ctrl-C.
+static int execute(lua_State *L) {
+  if (!running || lua_isnoneornil(L, 1)) return lua_tocfunction(L, lua_upvalueindex(1))(L);
+  char *arguments[] = {"sh", "-c", "--", (char *)luaL_checkstring(L, 1), NULL};
+  pid_t child;
+  int status = -1, failure = posix_spawn(&child, "/bin/sh", NULL, NULL, arguments, environ);
+  while (!failure && waitpid(child, &status, 0) < 0) failure = errno == EINTR ? 0 : errno;
+  if (is_acknowledged) poll_at_once(L);
+  errno = failure;
+  return luaL_execresult(L, status);
 }
 
 // The request has done its work once an error gets this far, and __close methods must be able to run.
@@ -56,6 +82,7 @@ static int call(lua_State *L) {
   neap_interrupter *interrupter = NULL, *outer = running;
   bool catches = (always_catches || isatty(STDIN_FILENO)) && neap_get_interrupter(L, &interrupter) == NEAP_OK;
   lua_Hook polling_hook = catches ? lua_gethook(L) : NULL;
+  if (catches) interrupter_hook = polling_hook;
   bool is_interruptible = lua_toboolean(L, IS_INTERRUPTIBLE);
   // A running entry's reads are cut short. The prompt's own reads and writes go on.
   struct sigaction old, action = {.sa_handler = on_interrupt, .sa_flags = is_interruptible ? 0 : SA_RESTART};
@@ -103,6 +130,14 @@ void neap_offer_console(lua_State *L, bool is_interactive) {
                                        {"remember", neap_editor_remember},
                                        {NULL, NULL}};
   always_catches = is_interactive;
+  main_thread = pthread_self(), main_state = L;
   luaL_newlib(L, functions);
+  lua_getglobal(L, "os");
+  lua_getfield(L, -1, "execute");
+  lua_pushvalue(L, -1);
+  lua_setfield(L, -4, "plain_execute");
+  lua_pushcclosure(L, execute, 1);
+  lua_setfield(L, -3, "execute");
+  lua_pop(L, 1);
   lua_setfield(L, LUA_REGISTRYINDEX, "neap.console");
 }

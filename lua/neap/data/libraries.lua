@@ -2,6 +2,7 @@
 -- Lua's own, so a host's guarded replacement is never swapped for the original.
 local private = ...
 local LIBRARIES = require("neap.data.names").LIBRARIES
+local terminal = require "neap.terminal"
 
 local address_of = private.workers.address_of
 local loaded, globals = package.loaded, _G
@@ -12,7 +13,7 @@ local function outline(library)
   if type(library) ~= "table" then return false end
   local kept = {}
   for key, value in next, library do
-    if type(key) == "string" then kept[key] = address_of(private.unwatched(value)) or type(value) end
+    if type(key) == "string" then kept[key] = address_of(terminal.unwatched(value)) or type(value) end
   end
   return kept
 end

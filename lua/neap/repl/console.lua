@@ -11,6 +11,7 @@ local show = require "neap.repl.show"
 local source = require "neap.repl.source"
 local sources = require "neap.memory.sources"
 local syntax = require "neap.repl.syntax"
+local terminal = require "neap.terminal"
 
 local MAX_TRACED = 12 -- frames
 local LONG_ENTRY_LINES = 100 -- from here on, compiling after each line would take quadratic time
@@ -69,6 +70,7 @@ function Console.new(options)
   -- Only under the neap command: a host's libraries stay as they are.
   local library = private.watches_by_default and not options.frames and rawget(_G, "coroutine")
   if type(library) == "table" then private.watch_coroutines(library) end
+  terminal.watch_subprocesses()
   function self.print(...)
     if select("#", ...) == 0 or options.values and options.values(...) then return end
     options.output(show.values(options.width and options.width() or 80, ...))

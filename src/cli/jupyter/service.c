@@ -16,9 +16,7 @@ static const double PARENT_CHECK_SECONDS = 0.25;
 enum { GRACE_SECONDS = 5 }; // for a cell that is in a long call when the kernel must end
 
 static struct {
-  pthread_t thread, main_thread;
-  lua_State *state;
-  lua_Hook polling_hook;
+  pthread_t thread;
   pid_t parent;
   int ending_event, stop_event;
   neap_interrupter *interrupter;
@@ -27,25 +25,16 @@ static struct {
 } service;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
-// The hook polls rarely, so a loop of slow calls would make hundreds more. Lua allows this in a signal
-// handler. It has a signal of its own, since os.execute ignores SIGINT.
-static void poll_at_once(int number) {
-  (void)number;
-  if (lua_gethook(service.state) == service.polling_hook)
-    lua_sethook(service.state, service.polling_hook, LUA_MASKCOUNT, 1);
-}
-
 static bool request_interrupt(void) {
   if (!service.is_cell_running) return false;
   service.is_interrupted = true;
   neap_request_interrupt(service.interrupter);
-  pthread_kill(service.main_thread, SIGURG);
   return true;
 }
 
 void stop_cell(void) {
   pthread_mutex_lock(&lock);
-  request_interrupt();
+  if (request_interrupt()) raise(SIGINT);
   pthread_mutex_unlock(&lock);
 }
 
@@ -157,9 +146,6 @@ static void *serve(void *unused) {
 static void ignore_signal(int number) { (void)number; }
 
 bool start_service(lua_State *L, neap_interrupter *interrupter) {
-  service.main_thread = pthread_self();
-  service.state = L;
-  service.polling_hook = lua_gethook(L);
   lua_sethook(L, NULL, 0, 0); // each cell sets it for itself
   service.interrupter = interrupter;
   service.parent = getppid();
@@ -167,7 +153,6 @@ bool start_service(lua_State *L, neap_interrupter *interrupter) {
   service.stop_event = eventfd(0, EFD_CLOEXEC);
   if (service.ending_event < 0 || service.stop_event < 0) return false;
   sigaction(SIGINT, &(struct sigaction){.sa_handler = ignore_signal, .sa_flags = SA_RESTART}, NULL);
-  sigaction(SIGURG, &(struct sigaction){.sa_handler = poll_at_once, .sa_flags = SA_RESTART}, NULL);
   sigset_t all, old;
   sigfillset(&all);
   pthread_sigmask(SIG_SETMASK, &all, &old);
@@ -180,7 +165,6 @@ bool start_service(lua_State *L, neap_interrupter *interrupter) {
 void stop_service(void) {
   eventfd_write(service.stop_event, 1);
   pthread_join(service.thread, NULL);
-  signal(SIGURG, SIG_DFL);
   close(service.stop_event);
   close(service.ending_event);
 }

@@ -242,6 +242,19 @@ class Serving(unittest.TestCase):
         self.assertEqual(self.answered(code, ":quit")[0]["status"], "error")
         self.assertEqual(written(self.kernel.run(code, allow_stdin=False)[1]), "1\n")
 
+    def test_breakpoints_list_the_cells(self):
+        self.kernel.run("local function double(n)\n  return 2 * n\nend")
+        shown = written(self.answered("neap.breakpoint()\ndouble(1);", ":step", ":step", ":continue")[1], "stderr")
+        self.assertIn("->   2    return 2 * n", shown)
+
+    def test_semicolons_and_comments(self):
+        self.assertEqual(self.kernel.run("math.abs(1); -- quiet")[1], [])
+        self.assertEqual(self.kernel.value("math.abs(1) -- shown;"), "1")
+        self.assertEqual(self.kernel.value("local two = 2; two * 3 -- shown"), "6")
+
+    def test_completes_no_name_after_a_foreign_letter(self):
+        self.assertEqual(self.kernel.reply(self.client.complete("café"))["matches"], [])
+
     def test_debugs_an_earlier_cell(self):
         self.kernel.run("local function halve(n)\n  return n // 0\nend")
         self.kernel.run("halve(21)")

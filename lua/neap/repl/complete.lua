@@ -156,6 +156,7 @@ function complete.choices(scope, text, commands)
   end
   local prefix = text:reverse():match "^[%w_]*":reverse()
   local head = text:sub(1, #text - #prefix)
+  if head:find "[\128-\255]$" then return {}, #text + 1 end -- no name goes on from there
   local names = keyword_choices(scope, head, prefix)
   if names[1] then
     table.sort(names)

@@ -7,7 +7,7 @@ local listing = require "neap.repl.listing"
 local terminal = require "neap.terminal"
 
 -- Shared by all prompts, so that `stdin:12` in an error or the memory report means one line.
-local lines = { count = 0 }
+local lines = { count = 0, entries = {} }
 
 ---@class neap.Session
 ---@field name string
@@ -19,6 +19,9 @@ Session.__index = Session
 
 ---Set by :finish, until the script ends or the ordinary prompt runs its next entry.
 Session.skips_breakpoints = false
+
+---What a breakpoint lists. A notebook adds its cells.
+Session.entries = lines.entries
 
 local function width() return (terminal.size()) end
 

@@ -14,20 +14,20 @@ local function is_unfinished(problem) return problem:find "near <eof>$" ~= nil e
 ---@return boolean? wants_more
 function source.of(code)
   local as_statement, statement_problem = check(code)
-  if as_statement and code:find ";%s*$" then return code end
+  if as_statement and syntax.is_silent(code) then return code end
   local as_expression, problem = check("return " .. code)
   if as_expression or as_statement then return as_expression and "return " .. code or code end
   return nil, is_unfinished(problem) or is_unfinished(statement_problem)
 end
 
----The same for statements that may be followed by an expression, or end in a call, on a line of its own.
+---The same for statements that may be followed by an expression, or end in a call, on a line of its own or after `;`.
 ---@param code string
 ---@return string? source
 ---@return boolean? wants_more
 function source.of_cell(code)
   local whole, wants_more = source.of(code)
-  if whole and (whole ~= code or code:find ";%s*$") then return whole end
-  local starts = syntax.outer_line_starts(code)
+  if whole and (whole ~= code or syntax.is_silent(code)) then return whole end
+  local starts = syntax.outer_starts(code)
   for i = #starts, math.max(#starts - MAX_EXPRESSION_LINES, 2), -1 do
     local head, tail = code:sub(1, starts[i] - 1), code:sub(starts[i])
     local continues_head = whole and (tail:find "^%(" or not check(tail))

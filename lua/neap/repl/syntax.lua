@@ -78,16 +78,26 @@ function syntax.nesting()
 end
 
 ---@param code string
----@return integer[] places of the tokens that start a line outside all blocks and brackets
-function syntax.outer_line_starts(code)
-  local places, depth, done = {}, 0, 0
+---@return integer[] places of the tokens that start a line or follow a semicolon, outside all blocks and brackets
+function syntax.outer_starts(code)
+  local places, depth, done, previous = {}, 0, 0, ";"
   local token, first, last = next_token(code, 1)
   while token do
-    if depth == 0 and (done == 0 or code:sub(done + 1, first):find "\n") then places[#places + 1] = first end
-    depth, done = depth + step_of(token), last
+    if depth == 0 and (previous == ";" or code:sub(done + 1, first):find "\n") then places[#places + 1] = first end
+    depth, done, previous = depth + step_of(token), last, token
     token, first, last = next_token(code, last + 1)
   end
   return places
+end
+
+---Whether a semicolon ends the code, apart from comments.
+---@param code string
+---@return boolean
+function syntax.is_silent(code)
+  local token, _, last = next_token(code, code:find(";", 1, true) and 1 or #code + 1)
+  local previous
+  while token do previous, token, _, last = token, next_token(code, last + 1) end
+  return previous == ";"
 end
 
 -- The tokens outside all blocks and brackets, with those that open and close them, and an empty one at the end.

@@ -120,6 +120,7 @@ end
 
 local console = Console.new {
   output = function(text) show_result { ["text/plain"] = text } end,
+  lines = { count = 0, entries = Session.entries },
   values = show_special_results,
   failure = function(text) failure = text end,
   call = function(fn, handler)
@@ -147,7 +148,7 @@ end
 ---@return string?
 local function code_at(line)
   local cell, number = line:match "^%s*a?t? ?(cell %d+):(%d+)"
-  local entries, place = cell and (console.lines.entries or {})["=" .. cell], tonumber(number)
+  local entries, place = cell and Session.entries["=" .. cell], tonumber(number)
   local code = entries and entries[place] and entries[place][place]
   return code and #code <= MAX_QUOTED_BYTES and code:match "%S.*%S" or nil
 end

@@ -24,6 +24,28 @@ describe("a host's console", function()
     assert.are.equal("> c", elsewhere)
   end)
 
+  it("lets the host print the lines that it is handed", function()
+    local printed, standard = {}, print
+    rawset(_G, "print", function(text) printed[#printed + 1] = text end)
+    finally(function() rawset(_G, "print", standard) end)
+    for _, environment in ipairs { _G, {} } do
+      local console <close> = open { environment = environment, print = function(line) _G.print("> " .. line) end }
+      assert.are.same({ "done", "" }, { console:evaluate "print(1) print(2)" })
+    end
+    assert.are.same({ "> 1\n", "> 2\n", "> 1\n", "> 2\n" }, printed)
+  end)
+
+  it("leaves the host a print that works after entries have swapped it out and back", function()
+    local elsewhere
+    local environment = { print = function(text) elsewhere = text end }
+    local console <close> = open { environment = environment }
+    console:evaluate "local old = print; print = function() end"
+    console:evaluate "print = old"
+    assert.are.same({ "done", "a\n" }, { console:evaluate "print 'a'" })
+    environment.print "b"
+    assert.are.equal("b", elsewhere)
+  end)
+
   it("draws at its own width", function()
     local console <close> = open { width = 40 }
     for line in select(2, console:evaluate ":plot { 1, 2 }"):gmatch "[^\n]+" do

@@ -13,6 +13,8 @@ Hosted.__index = Hosted
 ---@field given table the options
 ---@field print function
 ---@field displaced_print? function the one that the environment has between entries
+---@field hosts_print? function the state's, if the environment is another table
+---@field is_handing_on? boolean the host's `print` option is running
 ---@field has_own_print? boolean an entry has set one
 ---@field lines? string[] of the reply, while an entry runs
 
@@ -51,7 +53,9 @@ function Hosted:evaluate(line)
   local _ <close> = borrow(parts, "lines", lines)
   local _ <close> = borrow(terminal, "stand_in", parts.given)
   local lends_print = not parts.has_own_print
-  if lends_print then parts.displaced_print = console.scope:global "print" end
+  local found = console.scope:global "print"
+  if lends_print and not rawequal(found, parts.print) then parts.displaced_print = found end
+  parts.hosts_print = not rawequal(environment, _G) and rawget(_G, "print") or nil
   local _ <close> = borrow(private, "console_print", parts.displaced_print and parts.print)
   local _ <close> = lends_print and borrow(environment, "print", parts.print)
   local _ <close> = not rawequal(environment, _G) and borrow(_G, "print", parts.print) -- for the host's functions
@@ -95,15 +99,18 @@ return function(options)
   local parts
   local function add(text) table.insert(assert(parts.lines), text .. "\n") end
   local function print(...)
-    -- A function may have kept this one since an earlier entry.
-    if not parts.lines then
-      if parts.displaced_print then parts.displaced_print(...) end
+    -- A function may have kept this one since an earlier entry, and the host's may print what it is handed.
+    if not parts.lines or parts.is_handing_on then
+      local outer = parts.is_handing_on and parts.hosts_print or parts.displaced_print
+      if outer then outer(...) end
       return
     end
     local texts = table.pack(...)
     for i = 1, texts.n do texts[i] = tostring(texts[i]) end
     local line = table.concat(texts, "\t")
-    if given.print and parts.console then given.print(line .. "\n") else add(line) end
+    if not (given.print and parts.console) then return add(line) end
+    local _ <close> = borrow(parts, "is_handing_on", true)
+    given.print(line .. "\n")
   end
   parts = { given = given, print = print, console = Console.new {
     name = given.name, environment = given.environment, output = add, failure = add,

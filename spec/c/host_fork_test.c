@@ -106,6 +106,36 @@ static void test_threads(void) {
   lua_close(L);
 }
 
+static atomic_int rounds;
+static atomic_bool is_stopping;
+
+static void *factor_until_stopped(void *unused) {
+  (void)unused;
+  lua_State *L = open_state();
+  bool is_right = runs(L, "neap.set_num_threads(2); a = neap.randn(300, 300, { dtype = 'float64' })\n"
+                          "first = neap.linalg.inv(a)");
+  for (; !is_stopping; rounds++) is_right &= runs(L, "assert(neap.linalg.inv(a):allclose(first))");
+  CHECK(is_right);
+  lua_close(L);
+  return NULL;
+}
+
+// OpenBLAS takes its threads and buffers apart before each fork.
+static void test_library_in_use(void) {
+  pthread_t thread;
+  if (!CHECK(pthread_create(&thread, NULL, factor_until_stopped, NULL) == 0)) return;
+  alarm(120);
+  while (rounds < 10) {
+    pid_t child = fork();
+    if (child == 0) _exit(0);
+    waitpid(child, NULL, 0);
+    usleep(2000);
+  }
+  is_stopping = true;
+  pthread_join(thread, NULL);
+  alarm(0);
+}
+
 static bool refuses_old_loop(lua_State *L) {
   return raises(L, "for _ = 1, 32 do batches() end", "began before a fork") && runs_epoch(L);
 }
@@ -144,6 +174,7 @@ static void test_gpu(void) {
 
 int main(void) {
   test_threads();
+  test_library_in_use();
 #ifdef __SANITIZE_ADDRESS__
   (void)test_workers; // a worker could hold one of the sanitizer's own locks, which forks do not wait for
 #else

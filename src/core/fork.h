@@ -12,6 +12,8 @@ bool neap_is_fork_child(void);
 // Forks wait while any thread is between these two, which go around the locks of libraries. They nest.
 void neap_hold_forks(void);
 void neap_allow_forks(void);
+// That wait then comes before the handlers that exist by now. OpenBLAS's ends its threads, even in mid-call.
+void neap_wait_first_in_forks(void);
 
 // The steps that device.c takes part with. The devices stay locked from the first to either of the others.
 void neap_lock_devices(void);

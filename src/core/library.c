@@ -46,7 +46,10 @@ const void *neap_load_library(neap_context *context, neap_library *library) {
   if (library->is_loaded) return library->addresses;
   neap_hold_forks();
   pthread_mutex_lock(&lock);
-  if (!library->is_loaded) library->is_loaded = bind(context, library);
+  if (!library->is_loaded && bind(context, library)) {
+    neap_wait_first_in_forks();
+    library->is_loaded = true;
+  }
   pthread_mutex_unlock(&lock);
   neap_allow_forks();
   return library->is_loaded ? library->addresses : NULL;

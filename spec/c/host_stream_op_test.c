@@ -155,6 +155,11 @@ static void test_on_any_device(lua_State *L) {
                 "local function total(v) return ops.plain(v, v, 1):sum() end\n"
                 "same(func.vmap(func.grad(total))(x), 2 * x)\n"
                 "assert(tostring(neap.profile({ print = false }, ops.captured, x, x, 1)):find 'captured')"));
+  CHECK(runs(L, "local step = neap.compile(function(v, scale) return ops.captured(v, v, scale) end)\n"
+                "for i = 4, 23 do\n"
+                "  local v, scale = random(i < 16 and 3 or 5), i < 20 and i // 4 or i + 0.5\n"
+                "  same(step(v, scale), scale * v * v)\n"
+                "end"));
   CHECK(raises(L, "ops.plain(x, 1)", "script:1: plain: needs two float32 tensors"));
   CHECK(raises(L, "ops.plain(x, x, {})", "argument 3 is a table"));
   CHECK(raises(L, "ops.plain(x, x, -1)", "unknown dtype") && raises(L, "ops.plain(x, x, -2)", "-1"));

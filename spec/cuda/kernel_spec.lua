@@ -111,6 +111,34 @@ describe("a script's kernel on a GPU", function()
     check.raises(function() totals(x, 40000) end, "parameter 2 is int16, which cannot hold 40000")
   end)
 
+  it("fills its outputs with any integer, exactly", function()
+    local x = neap.ones(1, { dtype = "int64", device = device })
+    for _, value in ipairs { math.maxinteger, (1 << 53) + 1 } do
+      assert.equal(value, product_with { init_value = value, grid = 0 } (x, x, 1):item())
+    end
+  end)
+
+  it("follows sources, numbers, grids and shapes that change between compiled calls", function()
+    local blocks, scale, chosen
+    local options = { name = "product", init_value = 7, block = 2, grid = function() return blocks end }
+    local kernels = {}
+    for i, source in ipairs { PRODUCT, (PRODUCT:gsub("%* b%[i%]", "+ b[i]")) } do
+      options.source = source
+      kernels[i] = kernel(options)
+    end
+    internal.queue_always(true)
+    finally(function() internal.queue_always(false) end)
+    local step = neap.compile(function(x) return chosen(x, x, scale) end)
+    for _, case in ipairs { { 1, 2, 1, 6 }, { 2, 2, 1, 6 }, { 2, 0.5, 1, 6 }, { 2, 0.5, 3, 6 }, { 2, 0.5, 3, 8 } } do
+      chosen, scale, blocks = kernels[case[1]], case[2], case[3]
+      for _ = 1, 4 do
+        local x = random(case[4])
+        same(chosen(x, x, scale), step(x))
+      end
+    end
+    assert.is_true(step:stats().replays >= 5, step:report())
+  end)
+
   it("has derivatives of every order, in both modes and under vmap", function()
     local func, x = neap.func, random(3)
     local function cube(v) return product(product(v, v, 1), v, 2) end

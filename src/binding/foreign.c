@@ -13,7 +13,7 @@ typedef struct job {
   const char *source;
   neap_foreign_options *options; // without the source
   bool is_described;
-  double fill;
+  neap_value fill;
   neap_foreign_call layouts;
 } job;
 
@@ -41,10 +41,9 @@ static bool make_outputs(neap_context *context, neap_device *device, job *self, 
     const neap_foreign_value *wanted = &self->layouts.values[options->inputs + i];
     if (neap_is_complex(wanted->dtype)) return neap_fail(context, "output %d cannot be complex", i + 1);
     if (!neap_check_shape(context, (int)wanted->ndim, wanted->shape)) return false;
-    if (options->is_filled && !neap_check_number_fits(context, neap_real(self->fill), wanted->dtype))
-      return false;
+    if (options->is_filled && !neap_check_number_fits(context, self->fill, wanted->dtype)) return false;
     outputs[i] = neap_empty(device, wanted->dtype, (int)wanted->ndim, wanted->shape);
-    if (!outputs[i] || (options->is_filled && !neap_filled(outputs[i], self->fill))) return false;
+    if (!outputs[i] || (options->is_filled && !OP_IN_PLACE(copy, outputs[i], self->fill))) return false;
     if (neap_numel(&outputs[i]->array)) options->leader = i;
   }
   return true;
@@ -127,7 +126,8 @@ static const char *read_job(lua_State *L, job *self) {
   self->source = lua_tolstring(L, -4, &options->length);
   options->hash = self->source ? neap_hash_bytes(0, self->source, options->length) : 0;
   options->shared_bytes = (unsigned)lua_tointeger(L, -3);
-  options->is_filled = !lua_isnil(L, -2), self->fill = lua_tonumber(L, -2);
+  options->is_filled = !lua_isnil(L, -2);
+  self->fill = lua_isinteger(L, -2) ? neap_integer(lua_tointeger(L, -2)) : neap_real(lua_tonumber(L, -2));
   return lua_tostring(L, -1);
 }
 

@@ -26,7 +26,8 @@ local function read(split)
   return bytes:to(device), labels:to(device)
 end
 
-local function prepare(bytes) return (bytes:to "float32" / 255 - 0.286) / 0.353 end -- the pixels' mean and deviation
+-- By the pixels' mean and deviation; in place, since a test batch is the largest tensor here.
+local function prepare(bytes) return bytes:float():div_(255):sub_(0.286):div_(0.353) end
 
 local train_bytes, train_labels = read "train"
 local test_bytes, test_labels = read "t10k"

@@ -106,6 +106,8 @@ function DataLoader:iter()
   return function() return epoch:advance() end, nil, nil, epoch
 end
 
+DataLoader.__call = function() arguments.fail "DataLoader: loop over it as in `for batch in loader:iter() do`" end
+
 ---Ends the workers that `persistent_workers` has kept. A later `iter()` starts others.
 function DataLoader:stop_workers()
   check_self(self, "stop_workers")

@@ -7,7 +7,7 @@ local onnx = {}
 
 local function schema_folder()
   local cache <close> = assert(io.open(os.getenv "NEAP":match "^(.*)/" .. "/CMakeCache.txt"))
-  return assert(cache:read "a":match "\nONNX_SCHEMA_DIR:PATH=([^\n]+)")
+  return assert(cache:read "a":match "\nNEAP_ONNX_SCHEMAS:PATH=([^\n]+)")
 end
 
 local ESCAPES = { n = "\n", r = "\r", t = "\t" }

@@ -20,14 +20,16 @@ typedef struct tile_place {
   int64_t a_row, a_step, b_step, out_row, addend_row, depth;
 } tile_place;
 
+ON_REGISTERS INLINE void add_scaled(vector *sums, T factor, const vector *line, int vectors) {
+  UNROLLED for (int v = 0; v < vectors; v++) sums[v] += factor * line[v];
+}
+
 INLINE void add_step(vector sums[TILE_ROWS][TILE_VECTORS], tile_place *at, int rows, int vectors,
                      int64_t last_lanes) {
   vector line[TILE_VECTORS];
   UNROLLED for (int v = 0; v < vectors; v++) line[v] =
       load_lanes(at->b + v * LANES, HAS_FREE_MASKS && v == vectors - 1 ? last_lanes : LANES);
-  UNROLLED for (int row = 0; row < rows; row++) {
-    UNROLLED for (int v = 0; v < vectors; v++) sums[row][v] += at->a[row * at->a_row] * line[v];
-  }
+  UNROLLED for (int row = 0; row < rows; row++) add_scaled(sums[row], at->a[row * at->a_row], line, vectors);
   at->a += at->a_step, at->b += at->b_step;
 }
 

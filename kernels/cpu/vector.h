@@ -72,9 +72,11 @@ typedef int32_t same_size_integer;
 #ifdef NEAP_SANITIZED // instrumenting every unrolled copy would take minutes
 #define INLINE static __attribute__((unused))
 #define UNROLLED
+#define ON_REGISTERS __attribute__((no_sanitize("address", "undefined")))
 #else
 #define INLINE static inline __attribute__((always_inline, unused))
 #define UNROLLED _Pragma("GCC unroll 16")
+#define ON_REGISTERS // for a function that touches only its caller's local arrays
 #endif
 
 typedef T vector __attribute__((vector_size(VECTOR_BYTES), aligned(ELEMENT_BYTES), may_alias));

@@ -21,9 +21,11 @@ local FEW_POINTS = 1000
 local Canvas = {}
 Canvas.__index = Canvas
 
-function Canvas:row_of(value)
-  return math.floor((1 - support.share(value, self.axis.low, self.axis.high)) * (4 * self.height - 1) + 0.5)
+local function dot_row(value, axis, height)
+  return math.floor((1 - support.share(value, axis.low, axis.high)) * (4 * height - 1) + 0.5)
 end
+
+function Canvas:row_of(value) return dot_row(value, self.axis, self.height) end
 
 ---@return integer cell of the last dot
 function Canvas:stroke(owner, x, from, to)
@@ -99,7 +101,7 @@ local function y_labels(axis, height)
     low, high = steps[1], steps[#steps]
   elseif axis.low < axis.high then
     for _, tick in ipairs(ticks.along(axis, height // 2)) do
-      local row = math.floor((1 - support.share(tick.at, axis.low, axis.high)) * (4 * height - 1) + 0.5) // 4 + 1
+      local row = dot_row(tick.at, axis, height) // 4 + 1
       labels[row] = row > 1 and row < height and tick.label or nil
     end
   end

@@ -1,7 +1,6 @@
 #include "binding/module.h"
 
 #include <stdarg.h>
-#include <string.h>
 
 #include "binding/handle.h"
 #include "binding/site.h"
@@ -233,7 +232,7 @@ static void watch_order(lua_State *L, assignment *last, uint64_t serial) {
   if (lua_type(L, 2) != LUA_TSTRING || get_entry(L, FIELDS) != LUA_TNIL || !lua_getstack(L, 1, &caller))
     return;
   lua_getinfo(L, "Sl", &caller);
-  if (strncmp(caller.source, NEAP_LIBRARY_CHUNK, strlen(NEAP_LIBRARY_CHUNK)) == 0) return;
+  if (neap_is_library(&caller)) return;
   lua_getiuservalue(L, 1, FIELDS);
   if (caller.currentline == last->line && serial < last->serial) neap_set_boolean(L, "_is_unordered", true);
   *last = (assignment){caller.currentline, serial};

@@ -16,7 +16,6 @@ local trace = require "neap.onnx.trace"
 local function fail(format, ...) arguments.fail("onnx.export: " .. format, ...) end
 
 local NAMES = arguments.list_of(arguments.kind("a name", ports.is_name))
-local TABLE = arguments.kind("a table", function(value) return type(value) == "table" end)
 local OPSET = arguments.kind("an integer from 18 to 23", function(value)
   return math.type(value) == "integer" and value >= 18 and value <= 23
 end)
@@ -25,8 +24,8 @@ local parse = arguments.parser("onnx.export", {
   { "path", arguments.path },
   { "input_names", NAMES, optional = true },
   { "output_names", NAMES, optional = true },
-  { "dynamic_axes", TABLE, optional = true },
-  { "axis_limits", TABLE, optional = true },
+  { "dynamic_axes", arguments.table, optional = true },
+  { "axis_limits", arguments.table, optional = true },
   { "opset_version", OPSET, 20 },
 })
 arguments.declared.export = arguments.declared["onnx.export"]

@@ -209,6 +209,10 @@ function nodes.widened(x)
   return nodes.cast(x, nodes.is_floating(x.dtype) and "float32" or "int64")
 end
 
+---Likewise for a product, except that runtimes multiply float16 as it is.
+---@return any value
+function nodes.factor(x) return x.dtype == "float16" and x or nodes.widened(x) end
+
 ---C passes a flag as a boolean or as an integer. This gives the translations booleans at these places.
 ---@param places table<string, integer[]> by op
 function nodes.with_flags(ops, places)

@@ -2,12 +2,9 @@
 local nodes = require "neap.onnx.nodes"
 local reducing = require "neap.onnx.reducing"
 
-local new, cast, widened = nodes.new, nodes.cast, nodes.widened
+local new, cast, widened, factor = nodes.new, nodes.cast, nodes.widened, nodes.factor
 
 local ops = {}
-
--- Runtimes multiply float16 as it is.
-local function factor(x) return x.dtype == "float16" and x or widened(x) end
 
 local function turned(x, rank) return nodes.transpose(x, nodes.swapping(rank, rank - 2, rank - 1)) end
 

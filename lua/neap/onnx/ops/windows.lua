@@ -1,11 +1,9 @@
 -- Convolution, pooling, resizing and grid sampling.
 local nodes = require "neap.onnx.nodes"
 
-local new, cast, integers, widened = nodes.new, nodes.cast, nodes.integers, nodes.widened
+local new, cast, integers, widened, factor = nodes.new, nodes.cast, nodes.integers, nodes.widened, nodes.factor
 
 local ops = {}
-
-local function factor(x) return x.dtype == "float16" and x or widened(x) end
 
 -- The words of a neap_window, as ONNX's attributes and the rest.
 local function read_window(words)

@@ -162,10 +162,7 @@ static int push_launch(lua_State *L, const event *self) {
   for (int i = 0; i < self->count; i++) {
     unsigned access = neap_access_of(self->kernel, self->options, i);
     push_array(L, self->arrays[i]);
-    if (lua_istable(L, -1)) {
-      neap_set_boolean(L, "is_read", access & NEAP_IS_READ);
-      neap_set_boolean(L, "is_written", access & NEAP_IS_WRITTEN);
-    }
+    if (lua_istable(L, -1)) neap_set_boolean(L, "is_written", access & NEAP_IS_WRITTEN);
     lua_rawseti(L, -2, i + 1);
   }
   if (self->kernel == NEAP_KERNEL_SEQUENCE) {

@@ -96,6 +96,10 @@ end, { "b", "t", 8 })
 add("sorting", function(x, ids)
   return x:sort(2), x:argmax(3), x:cumsum(2), F.one_hot(ids, 8), x:gather(3, ids:unsqueeze(3)), x:topk(2)
 end, { "b", "t", 8 }, { "b", "t", ids = 8 })
+add("sorting NaN and infinity", function(x)
+  local odd = x:masked_fill(x:gt(0.7), math.huge):masked_fill(x:lt(-0.7), 0 / 0)
+  return odd:argsort(2), select(2, odd:topk(3))
+end, { "b", 24 })
 add("einsum", function(a, b) return neap.einsum("btd,bsd->bts", a, b), neap.einsum("btd,bsd,bse->bte", a, b, b) end,
   { "b", "t", 8 }, { "b", "s", 8 })
 

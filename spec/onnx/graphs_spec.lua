@@ -112,6 +112,13 @@ describe("an ONNX file", function()
     assert.is_truthy(onnx.export(window, neap.ones(4), dynamic "n").ops:find "Where")
   end)
 
+  it("sorts by keys in which infinity lies below NaN", function()
+    local file = onnx.export(function(x) return x:sort() end, neap.ones(4))
+    local has_key = false
+    for _, bytes in pairs(file.weights) do has_key = has_key or bytes == ("<d"):pack(0x1.fffffffffffffp1023) end
+    assert.is_true(has_key)
+  end)
+
   it("does not take two views for one where they happen to meet", function()
     local file = onnx.export(function(x) return x:narrow(1, 4, 1) - x:narrow(1, -1, 1) end, neap.ones(4), dynamic "n")
     assert.are.equal(2, select(2, file.ops:gsub("Slice", "")))

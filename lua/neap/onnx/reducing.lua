@@ -33,12 +33,19 @@ function reducing.position(op, x, axis, keeps)
   return nodes.where(has_nan, nodes.new("ArgMax", { marks }, attributes, "int64"), found) + 1
 end
 
+-- NaN is the largest, so it takes the place of infinity, which moves down to a number that only float64 has.
+local function ranking_keys(x)
+  local LARGEST_FLOAT64 = 0x1.fffffffffffffp1023
+  local wide = nodes.cast(x, "float64")
+  return nodes.where(nodes.eq(x, x), nodes.where(nodes.eq(x, math.huge), LARGEST_FLOAT64, wide), math.huge)
+end
+
 ---The first `count` values in order, and their positions from 1.
 ---@return any values
 ---@return any positions
 function reducing.ranked(x, count, axis, descending)
   x = nodes.widened(x)
-  local keys = nodes.is_floating(x.dtype) and nodes.where(nodes.eq(x, x), x, math.huge) or x -- NaN is the largest
+  local keys = nodes.is_floating(x.dtype) and ranking_keys(x) or x
   local sorted = nodes.new("TopK", { keys, nodes.integers { count } }, { axis = axis, largest = descending and 1 or 0 })
   local positions = nodes.output(sorted, 2, "int64")
   return nodes.new("GatherElements", { x, positions }, { axis = axis }), positions + 1
